@@ -1,0 +1,23 @@
+//! Readiness for greenroom: one edge-triggered epoll that any thread can drive.
+//!
+//! This crate knows [`Waker`](std::task::Waker)s, not tasks. A caller reads a [`Source`]'s
+//! [`Tick`], tries its call, and on `WouldBlock` waits for the tick to move. An event between the
+//! two moves the tick, so the wait does not begin and no edge is lost.
+//!
+//! Being woken promises nothing: the caller tries again, and only the kernel's answer counts.
+
+mod alarm;
+mod poller;
+mod readiness;
+mod source;
+
+pub use poller::Poller;
+pub use readiness::{Direction, Tick, Waiting};
+pub use source::{Source, poll_descriptors};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// No code that can panic runs under this crate's locks, so poison means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,150 @@
+//! The epoll instance, and the table that leads from its events to sources.
+
+use crate::alarm::Alarm;
+use crate::readiness::Readiness;
+use crate::{Direction, lock, poll_descriptors};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Token};
+use slab::Slab;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+const INTERRUPT: Token = Token(usize::MAX);
+const ALARM: Token = Token(usize::MAX - 1);
+const EVENTS_PER_POLL: usize = 1024;
+
+/// An epoll instance. One thread at a time may [`wait`](Self::wait); any may [`poll`](Self::poll).
+pub struct Poller {
+    driver: Mutex<(mio::Poll, Events)>,
+    registry: mio::Registry,
+    interrupter: mio::Waker,
+    alarm: Alarm,
+    /// An interrupt or alarm that a brief poll took from the kernel, and owes to the next wait.
+    wake_owed: AtomicBool,
+    /// Indexed by token, and `None` once shut down. A fetched event can outlive its source and
+    /// reach the next holder of the token. That is a spurious wake-up, which is harmless.
+    sources: Mutex<Option<Slab<Arc<Readiness>>>>,
+    has_sources: AtomicBool,
+}
+
+impl Poller {
+    /// Opens a poller, which takes four descriptors.
+    pub fn new() -> io::Result<Arc<Self>> {
+        let poll = mio::Poll::new()?;
+        let registry = poll.registry().try_clone()?;
+        let alarm = Alarm::new()?;
+        registry.register(&mut SourceFd(&alarm.as_raw_fd()), ALARM, Interest::READABLE)?;
+        Ok(Arc::new(Self {
+            driver: Mutex::new((poll, Events::with_capacity(EVENTS_PER_POLL))),
+            interrupter: mio::Waker::new(&registry, INTERRUPT)?,
+            registry,
+            alarm,
+            wake_owed: AtomicBool::new(false),
+            sources: Mutex::new(Some(Slab::new())),
+            has_sources: AtomicBool::new(false),
+        }))
+    }
+
+    /// Blocks until an event, an interrupt, the alarm or a signal, and adds to `woken` the wakers
+    /// that the caller must wake.
+    pub fn wait(&self, woken: &mut Vec<Waker>) {
+        let mut driver = lock(&self.driver);
+        let timeout = self.wake_owed.swap(false, Relaxed).then_some(Duration::ZERO);
+        self.fetch(&mut driver, timeout, woken);
+    }
+
+    /// As [`wait`](Self::wait), without blocking. Does nothing while another thread polls or waits.
+    pub fn poll(&self, woken: &mut Vec<Waker>) {
+        if let Ok(mut driver) = self.driver.try_lock()
+            && self.fetch(&mut driver, Some(Duration::ZERO), woken)
+        {
+            self.wake_owed.store(true, Relaxed);
+        }
+    }
+
+    /// Ends the wait that is under way, or else the next one.
+    pub fn interrupt(&self) {
+        self.interrupter.wake().expect("an open eventfd takes a write");
+    }
+
+    /// Makes a wait end by `deadline`. Only the earliest deadline is kept, so whoever waits next
+    /// must set the later ones again.
+    pub fn wake_by(&self, deadline: Instant) {
+        self.alarm.ring_by(deadline);
+    }
+
+    /// Whether any descriptor is registered.
+    pub fn has_sources(&self) -> bool {
+        self.has_sources.load(Relaxed)
+    }
+
+    /// Whether a poll would fetch something. Takes no event and no lock.
+    pub fn has_events(&self) -> bool {
+        let epoll = [(self.registry.as_fd(), Direction::Read)];
+        poll_descriptors(epoll, Some(Duration::ZERO)).is_ok_and(|[ready]| ready)
+    }
+
+    /// Lets go of every source and adds all their waiters to `woken`, to register elsewhere.
+    pub fn shut_down(&self, woken: &mut Vec<Waker>) {
+        for (_, readiness) in lock(&self.sources).take().into_iter().flatten() {
+            readiness.unwatch(woken);
+        }
+    }
+
+    /// Returns whether an interrupt or the alarm was among the events.
+    fn fetch(
+        &self,
+        (poll, events): &mut (mio::Poll, Events),
+        timeout: Option<Duration>,
+        woken: &mut Vec<Waker>,
+    ) -> bool {
+        match poll.poll(events, timeout) {
+            Ok(()) if !events.is_empty() => {}
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => panic!("epoll_wait: {error}"),
+            _ => return false,
+        }
+        let sources = lock(&self.sources);
+        let mut ends_wait = false;
+        for event in events.iter() {
+            match event.token() {
+                INTERRUPT => ends_wait = true,
+                ALARM => {
+                    self.alarm.rang();
+                    ends_wait = true;
+                }
+                Token(key) => {
+                    if let Some(readiness) = sources.as_ref().and_then(|sources| sources.get(key)) {
+                        readiness.deliver(event, woken);
+                    }
+                }
+            }
+        }
+        ends_wait
+    }
+
+    pub(crate) fn register(&self, fd: BorrowedFd<'_>, readiness: &Arc<Readiness>) -> io::Result<Token> {
+        // One critical section, so that `shut_down` finds the source watched or not at all.
+        let mut sources = lock(&self.sources);
+        let sources = sources.as_mut().ok_or_else(|| io::Error::other("the netpoller has shut down"))?;
+        let token = Token(sources.vacant_key());
+        let interest = Interest::READABLE | Interest::WRITABLE | Interest::PRIORITY;
+        self.registry.register(&mut SourceFd(&fd.as_raw_fd()), token, interest)?;
+        sources.insert(Arc::clone(readiness));
+        readiness.watch();
+        self.has_sources.store(true, Relaxed);
+        Ok(token)
+    }
+
+    pub(crate) fn deregister(&self, fd: BorrowedFd<'_>, Token(key): Token) {
+        // Closing is not enough: epoll keeps the entry while any duplicate stays open.
+        _ = self.registry.deregister(&mut SourceFd(&fd.as_raw_fd()));
+        if let Some(sources) = &mut *lock(&self.sources) {
+            sources.remove(key);
+            self.has_sources.store(!sources.is_empty(), Relaxed);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Calls that hold an OS thread.
+
+use crate::Cancelled;
+use crate::scheduler::{Active, Call, Kind, Pace};
+use crate::wait::cancel::shield;
+use crate::wait::{Limit, Stop, Waiter};
+use std::panic::Location;
+
+/// Runs `f`, which may block its thread, without holding up other tasks.
+///
+/// `f` runs in place, so it may borrow and need not be `Send`. If it is slow, another thread takes
+/// over the processor; a quick call costs a few nanoseconds. At the thread cap the task parks until
+/// there is room, in order of arrival.
+///
+/// Cancellation and deadlines do not reach into `f`, and a greenroom wait inside it blocks the
+/// thread. Outside a task, or inside another such call, this only calls `f`.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let naps: Vec<_> = (0..50)
+///     .map(|_| greenroom::spawn(|| greenroom::blocking(|| std::thread::sleep(Duration::from_millis(20)))))
+///     .collect();
+/// naps.into_iter().for_each(|nap| nap.join().unwrap());
+/// ```
+#[inline]
+#[track_caller]
+pub fn blocking<R>(f: impl FnOnce() -> R) -> R {
+    call(Kind::Blocking, Pace::of(Location::caller()), f)
+}
+
+/// As [`blocking`], for work that keeps a CPU busy. At most one call for each processor runs at
+/// once, so that they leave the cores free enough for sockets and timers to be served promptly.
+#[inline]
+#[track_caller]
+pub fn compute<R>(f: impl FnOnce() -> R) -> R {
+    call(Kind::Compute, Pace::of(Location::caller()), f)
+}
+
+#[inline]
+pub(crate) fn call<R>(kind: Kind, pace: &Pace, f: impl FnOnce() -> R) -> R {
+    call_within(Limit::NONE, kind, pace, f).unwrap_or_else(|_| unreachable!("the wait had no limit"))
+}
+
+/// `limit` applies to the wait for admission only.
+#[inline]
+pub(crate) fn call_within<R>(
+    limit: Limit,
+    kind: Kind,
+    pace: &Pace,
+    f: impl FnOnce() -> R,
+) -> Result<R, Cancelled> {
+    Active::with(|active| {
+        let _call = match active.filter(|active| active.can_park()) {
+            Some(active) => Some(match Call::try_begin(active, kind, pace) {
+                Some(call) => call,
+                None => queue_for(active, kind, pace, limit).map_err(Stop::into_cancelled)?,
+            }),
+            None => None,
+        };
+        Ok(shield(f))
+    })
+}
+
+#[cold]
+fn queue_for<'a>(active: &'a Active<'a>, kind: Kind, pace: &'a Pace, limit: Limit) -> Result<Call<'a>, Stop> {
+    let ticket = active.scheduler().enqueue(kind, active.waker());
+    Waiter::Task.until(limit, || ticket.is_granted().then_some(()))?;
+    Ok(Call::begin(active, ticket, pace))
+}

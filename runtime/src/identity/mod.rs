@@ -1,0 +1,245 @@
+//! Thread identities, which make it safe to move a suspended task to another thread.
+//!
+//! An identity is the thread-local storage and control block of a real pthread whose kernel thread
+//! has left. Whichever OS thread points its thread pointer at it, its **carrier**, is that thread
+//! to all code. `docs/identities.md` has the promises and the limits. Everything that knows glibc's
+//! or the CPU's insides is in this module.
+//!
+//! ```text
+//! | Header                 |  <- the top of the stack's memory
+//! | glibc's control block  |  <- the thread pointer
+//! | static thread-locals   |
+//! | the donor's frames     |  <- kept intact for `retire`
+//! | the task's stack       |
+//! ~                        ~
+//! | guard page             |
+//! ```
+//!
+//! One stack frame must see one thread pointer, because the compiler caches the addresses of
+//! thread-locals. So a frame that swaps only calls functions that cannot be inlined.
+
+mod arch;
+mod copy;
+mod donate;
+mod glibc;
+mod retire;
+mod setxid;
+
+pub(crate) use retire::Retirement;
+
+use crate::sys::stack::Stack;
+use crate::sys::thread::KernelThread;
+use crate::sys::{Lock, thread};
+use copy::Template;
+use glibc::Glibc;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
+
+/// The kernel gives no thread an id this high, so an id tells an identity from an OS thread.
+const FIRST_ID: i32 = 1 << 23;
+/// Marks an rseq area as not registered, so that `sched_getcpu` asks the kernel.
+const RSEQ_UNREGISTERED: i32 = -2;
+
+static GLIBC: OnceLock<Glibc> = OnceLock::new();
+/// From an identity's thread pointer up to its header. The same for all of them.
+static HEADER_DISTANCE: AtomicUsize = AtomicUsize::new(0);
+/// The ids ever issued, and those free again. Recursive locks tell threads apart by id.
+static IDS: Lock<(i32, Vec<i32>)> = Lock::new((0, Vec::new()));
+
+#[repr(C, align(64))]
+struct Header {
+    /// Nonzero while a kernel thread has this identity for its own. The kernel clears it.
+    alive: AtomicU32,
+    /// Whether the retiring thread should also hand free heap memory back to the kernel.
+    trim_heap: AtomicBool,
+    pointer: AtomicUsize,
+    donor_frames: AtomicUsize,
+    /// The own thread pointer of the OS thread that runs this identity now.
+    carrier: AtomicUsize,
+}
+
+/// Makes identities. There is one for the process.
+pub(crate) struct Factory {
+    glibc: &'static Glibc,
+    template: Option<Template>,
+}
+
+impl Factory {
+    /// The first successful call starts two threads, one after the other, and waits them out.
+    pub(crate) fn get() -> io::Result<&'static Self> {
+        static FACTORY: OnceLock<Factory> = OnceLock::new();
+        static STARTING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let _starting = STARTING.lock();
+        if let Some(factory) = FACTORY.get() {
+            return Ok(factory);
+        }
+        arch::detect_features();
+        let glibc = Glibc::resolve()?;
+        let glibc = GLIBC.get_or_init(|| glibc);
+        let template = Template::new(glibc)?;
+        setxid::wrap_handler();
+        Ok(FACTORY.get_or_init(|| Self { glibc, template }))
+    }
+
+    /// What an identity takes from the top of its stack, at most.
+    pub(crate) fn overhead(&self) -> usize {
+        thread::static_tls_bytes()
+    }
+
+    /// Whether `make` starts a thread, which is gone when it returns.
+    pub(crate) fn needs_thread(&self) -> bool {
+        !self.template.as_ref().is_some_and(Template::is_usable)
+    }
+
+    /// `stack` must have room for the overhead and `MIN_STACK`. Call it as an OS thread.
+    pub(crate) fn make(&self, stack: Stack) -> io::Result<Identity> {
+        match &self.template {
+            Some(template) if template.is_usable() => template.copy(self.glibc, stack),
+            _ => donate::donate(self.glibc, stack),
+        }
+    }
+}
+
+/// The least stack that an identity can be donated or retired on.
+pub(crate) const MIN_STACK: usize = 32 << 10;
+
+/// An identity and its stack. glibc lists it until it is retired, so dropping it leaks it.
+pub(crate) struct Identity {
+    stack: ManuallyDrop<Stack>,
+    header: *const Header,
+    pointer: usize,
+    id: i32,
+}
+
+// SAFETY: an identity is a whole thread's state, which no kernel thread is tied to.
+unsafe impl Send for Identity {}
+
+impl Identity {
+    /// # Safety
+    /// The stack must hold a header and a control block that no thread is using.
+    unsafe fn adopt(stack: Stack, id: i32) -> Self {
+        let header = header_of(&stack);
+        // SAFETY: the caller's promise.
+        let pointer = unsafe { &*header }.pointer.load(Relaxed);
+        Self { stack: ManuallyDrop::new(stack), header, pointer, id }
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: the header is in our stack's memory.
+        unsafe { &*self.header }
+    }
+
+    /// What lies below the donor's frames, guard page included.
+    pub(crate) fn free_stack(&self) -> Range<usize> {
+        self.stack.guard().start..self.header().donor_frames.load(Relaxed) & !15
+    }
+
+    pub(crate) fn guard(&self) -> Range<usize> {
+        self.stack.guard()
+    }
+
+    /// Makes this the calling thread's identity, in place of `carrier` or of another identity.
+    ///
+    /// # Safety
+    /// No other thread may be under it, and the calling frame must not use a thread-local.
+    #[inline(always)]
+    pub(crate) unsafe fn enter(&self, carrier: Carrier) {
+        self.header().carrier.store(carrier.0, Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { arch::set_thread_pointer(self.pointer) }
+    }
+}
+
+fn header_of(stack: &Stack) -> *const Header {
+    (stack.top() - size_of::<Header>()) as _
+}
+
+fn take_id() -> i32 {
+    let (issued, free) = &mut *IDS.lock();
+    free.pop().unwrap_or_else(|| {
+        *issued += 1;
+        FIRST_ID + *issued
+    })
+}
+
+/// An OS thread's own identity.
+#[derive(Clone, Copy)]
+pub(crate) struct Carrier(usize);
+
+impl Carrier {
+    /// The caller's carrier, if it is under an identity. Uses no thread-local, so a signal handler
+    /// may ask. After `fork` and while retiring, an identity has a real id and is its own carrier.
+    #[inline(always)]
+    pub(crate) fn beneath() -> Option<Self> {
+        let pointer = arch::thread_pointer();
+        // SAFETY: every thread has a control block.
+        let id = unsafe { GLIBC.get()?.id(pointer).read_volatile() };
+        let header = (pointer + HEADER_DISTANCE.load(Relaxed)) as *const Header;
+        // SAFETY: the id shows that this is an identity, so it has a header.
+        (id >= FIRST_ID).then(|| Self(unsafe { &*header }.carrier.load(Relaxed)))
+    }
+
+    /// The caller must not be under an identity.
+    #[inline(always)]
+    pub(crate) fn current() -> Self {
+        Self(arch::thread_pointer())
+    }
+
+    /// # Safety
+    /// It must be the calling thread's, and the calling frame must not use a thread-local.
+    #[inline(always)]
+    pub(crate) unsafe fn enter(self) {
+        // SAFETY: the caller's promise.
+        unsafe { arch::set_thread_pointer(self.0) }
+    }
+}
+
+/// Runs `f` as the OS thread that carries this task, with that thread's own thread-locals.
+///
+/// A task has a [thread identity](crate#thread-identities) of its own, which the kernel does not
+/// know. So calls that ask the kernel about `pthread_self()` fail in a task, and work in here:
+/// `pthread_getaffinity_np`, `pthread_getattr_np`, and priority-inheritance and robust mutexes
+/// (unlock them before `f` returns). `f` stays on one thread; if it waits, it blocks that thread.
+/// Outside a task this only calls `f`.
+///
+/// ```
+/// greenroom::spawn(|| {
+///     let task = std::thread::current().id();
+///     assert_ne!(greenroom::as_os_thread(|| std::thread::current().id()), task);
+/// }).join().unwrap();
+/// ```
+pub fn as_os_thread<R: Send>(f: impl FnOnce() -> R + Send) -> R {
+    // A panic is counted in a thread-local, so it must end under the identity that it began under.
+    let (mut f, mut outcome) = (Some(f), None);
+    call_as_carrier(&mut || outcome = f.take().map(|f| panic::catch_unwind(AssertUnwindSafe(f))));
+    outcome.expect("the closure was called").unwrap_or_else(|payload| panic::resume_unwind(payload))
+}
+
+/// `f` must not unwind.
+#[inline(never)]
+fn call_as_carrier(f: &mut (dyn FnMut() + Send)) {
+    #[inline(never)]
+    fn call(f: &mut (dyn FnMut() + Send)) {
+        f();
+    }
+    let own = arch::thread_pointer();
+    let carrier = Carrier::beneath().unwrap_or(Carrier(own));
+    // SAFETY: the carrier's own frames are suspended beneath ours, and `f` is `Send`, so to Rust
+    // this is a call on another thread. Under the carrier nothing can suspend this task.
+    unsafe { carrier.enter() };
+    call(f);
+    // SAFETY: this is the identity that we came in under.
+    unsafe { arch::set_thread_pointer(own) };
+}
+
+/// Waits for a thread that has already run its last instruction.
+fn wait_until_gone(thread: KernelThread) {
+    while !thread.is_gone() {
+        std::thread::yield_now();
+    }
+}

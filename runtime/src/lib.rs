@@ -1,0 +1,54 @@
+//! Go's concurrency model for Rust: plain blocking code, run by an M:N scheduler.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! let tasks: Vec<_> = (0..1000_u64)
+//!     .map(|n| {
+//!         greenroom::spawn(move || {
+//!             greenroom::sleep(Duration::from_millis(10)); // parks, and holds no thread
+//!             n
+//!         })
+//!     })
+//!     .collect();
+//! assert_eq!(tasks.into_iter().map(|task| task.join().unwrap()).sum::<u64>(), 499_500);
+//! ```
+//!
+//! The modules mirror std's, so porting a threaded program is a change of `use` lines. A task that
+//! waits on a socket, a timer or another task is **parked**. One that blocks in the kernel keeps
+//! its thread, and another thread takes over its processor; [`blocking()`] says so in advance.
+//!
+//! # Thread identities
+//!
+//! A task moves between OS threads, and that is safe because its thread-locals move with it. To Rust
+//! code a task is a pool thread: thread-locals, `errno`, `std::thread::current()` and std's locks
+//! may all be held across a park. As in any pool, a thread-local may hold an earlier task's value.
+//! The few C calls that ask the kernel about `pthread_self()` need [`as_os_thread`].
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
+compile_error!("greenroom supports x86-64 Linux with glibc");
+
+// The layers, from the top. Each imports only from those below it.
+pub mod fs;
+mod io;
+pub mod net;
+
+mod blocking;
+pub mod runtime;
+pub mod task;
+
+mod wait;
+
+mod scheduler;
+
+mod identity;
+mod sys;
+
+pub use blocking::{blocking, compute};
+pub use identity::as_os_thread;
+pub use runtime::{Runtime, stats};
+pub use scheduler::{CallStats, QueueStats, Stats, TaskStats, ThreadStats};
+pub use sys::limits::raise_descriptor_limit;
+pub use task::{JoinHandle, sleep, spawn, yield_now};
+pub use wait::cancel::{Cancelled, check_cancelled, shield, with_deadline, with_timeout};
+pub use wait::token::CancelToken;

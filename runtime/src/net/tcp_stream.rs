@@ -1,0 +1,102 @@
+//! A TCP connection.
+
+use super::address::{ToSocketAddrs, try_each};
+use super::socket::{Socket, forward, socket_basics, socket_timeouts};
+use crate::io::{Patience, io_through_reference};
+use crate::sys;
+use greenroom_netpoll::Direction;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::net::{self, Shutdown, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::TcpStreamExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A TCP connection, as [`std::net::TcpStream`]. Reads and writes park.
+///
+/// One task can read while another writes, through references or [`try_clone`](Self::try_clone).
+pub struct TcpStream(pub(super) Arc<Socket<net::TcpStream>>);
+
+socket_basics!(TcpStream, net::TcpStream);
+socket_timeouts!(TcpStream);
+io_through_reference!(TcpStream);
+
+impl TcpStream {
+    /// Connects to the first of the addresses that accepts. Parks meanwhile.
+    pub fn connect<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
+        try_each(addresses, |address| Socket::connect(&address.into(), Patience::Unlimited)).map(Self)
+    }
+
+    /// Connects, or fails with [`TimedOut`](io::ErrorKind::TimedOut). A timeout of zero is an error.
+    pub fn connect_timeout(address: &SocketAddr, timeout: Duration) -> io::Result<Self> {
+        if timeout.is_zero() {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "cannot set a 0 duration timeout"));
+        }
+        Socket::connect(&(*address).into(), Patience::For(timeout)).map(Self)
+    }
+
+    /// Reads without consuming. Parks until there is something to read.
+    pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let peek = |stream: &net::TcpStream| sys::socket::receive(stream.as_fd(), buffer, libc::MSG_PEEK);
+        self.0.unless_closed(self.0.retry(Direction::Read, peek)?)
+    }
+
+    #[inline]
+    fn read_with(
+        &self,
+        capacity: usize,
+        mut read: impl FnMut(BorrowedFd<'_>) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let patience = self.0.patience(Direction::Read);
+        self.0.unless_closed(self.0.io.retry_tcp_read(patience, capacity, |stream| read(stream.as_fd()))?)
+    }
+
+    forward! {
+        /// The peer's address.
+        fn peer_addr() -> SocketAddr;
+        /// This end's address.
+        fn local_addr() -> SocketAddr;
+        /// Shuts down one direction or both. Parked readers then see end-of-file.
+        fn shutdown(how: Shutdown) -> ();
+        /// Sets `TCP_NODELAY`, which sends small writes at once.
+        fn set_nodelay(nodelay: bool) -> ();
+        /// Whether `TCP_NODELAY` is set.
+        fn nodelay() -> bool;
+        /// Sets `TCP_QUICKACK`, which acknowledges at once.
+        fn set_quickack(quickack: bool) -> ();
+        /// Whether `TCP_QUICKACK` is set.
+        fn quickack() -> bool;
+        /// Sets the time to live of packets that are sent.
+        fn set_ttl(ttl: u32) -> ();
+        /// The time to live of packets that are sent.
+        fn ttl() -> u32;
+    }
+}
+
+impl Read for &TcpStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.read_with(buffer.len(), |fd| sys::socket::receive(fd, buffer, 0))
+    }
+
+    fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        match buffers.iter().take(sys::socket::MAX_SLICES).map(|buffer| buffer.len()).sum() {
+            // As `readv`, which unlike `recvmsg` does not wait when there is no room.
+            0 => self.0.unless_closed(0),
+            capacity => self.read_with(capacity, |fd| sys::socket::receive_vectored(fd, buffers)),
+        }
+    }
+}
+
+impl Write for &TcpStream {
+    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
+        self.0.write(buffer)
+    }
+
+    fn write_vectored(&mut self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.0.write_vectored(buffers)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! Permits for calls that hold a thread. They keep those calls under the thread cap, and keep a
+//! flood of one kind from starving another.
+//!
+//! Each kind has some permits reserved, and all kinds share the rest. A processor keeps one permit
+//! of each kind between calls, so the usual call touches nothing shared.
+
+use super::{CallStats, Config, SERVICE_THREADS, Scheduler};
+use crate::sys::Lock;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Blocking,
+    File,
+    Lookup,
+    Compute,
+}
+
+impl Kind {
+    pub(crate) const COUNT: usize = 4;
+    pub(super) const ALL: [Self; Self::COUNT] = [Self::Blocking, Self::File, Self::Lookup, Self::Compute];
+}
+
+pub(super) struct Admission {
+    /// Set while anyone is queued. Read under a processor's lock, which `enqueue` then takes too:
+    /// either the permit is put back before the sweep finds it, or its holder sees the flag.
+    contended: AtomicBool,
+    state: Lock<State>,
+}
+
+struct State {
+    lanes: [Lane; Kind::COUNT],
+    shared: usize,
+    last_ticket: u64,
+}
+
+#[derive(Default)]
+struct Lane {
+    reserved: usize,
+    limit: usize,
+    /// Permits that calls hold or processors keep.
+    issued: usize,
+    /// By ticket. Leaving this queue by another's hand is being granted a permit.
+    queue: BTreeMap<u64, (Waker, Instant)>,
+    time_queued: Duration,
+}
+
+impl State {
+    fn has_room(&self, kind: Kind) -> bool {
+        let lane = &self.lanes[kind as usize];
+        let shared_in_use: usize =
+            self.lanes.iter().map(|lane| lane.issued.saturating_sub(lane.reserved)).sum();
+        lane.issued < lane.limit && (lane.issued < lane.reserved || shared_in_use < self.shared)
+    }
+
+    /// Gives a permit to the longest-queued caller that there is room for.
+    fn grant_one(&mut self) -> Option<Waker> {
+        let first = |kind: Kind| Some((*self.lanes[kind as usize].queue.first_key_value()?.0, kind as usize));
+        let (_, index) = Kind::ALL.into_iter().filter(|&kind| self.has_room(kind)).filter_map(first).min()?;
+        let lane = &mut self.lanes[index];
+        let (_, (waker, since)) = lane.queue.pop_first()?;
+        lane.issued += 1;
+        lane.time_queued += since.elapsed();
+        Some(waker)
+    }
+}
+
+impl Admission {
+    pub(super) fn new(config: &Config) -> Self {
+        let permits = config.max_threads - SERVICE_THREADS - config.processors;
+        let lanes = Kind::ALL.map(|kind| {
+            let (natural_limit, share) =
+                if kind == Kind::Compute { (config.processors, 8) } else { (permits, 16) };
+            let limit = natural_limit.min(config.call_limits[kind as usize]);
+            Lane { reserved: (permits / share).clamp(1, limit), limit, ..Lane::default() }
+        });
+        let shared = permits - lanes.iter().map(|lane| lane.reserved).sum::<usize>();
+        Self { contended: AtomicBool::new(false), state: Lock::new(State { lanes, shared, last_ticket: 0 }) }
+    }
+
+    /// Whether a permit that comes back must be released, and not kept by its processor.
+    #[inline]
+    pub(super) fn is_contended(&self) -> bool {
+        self.contended.load(Relaxed)
+    }
+
+    /// A caller is queued only while there is no room for it, so this overtakes nobody.
+    pub(super) fn try_acquire(&self, kind: Kind) -> bool {
+        let mut state = self.state.lock();
+        let granted = state.has_room(kind);
+        state.lanes[kind as usize].issued += usize::from(granted);
+        granted
+    }
+
+    pub(super) fn release(&self, kind: Kind) {
+        self.change(|state| state.lanes[kind as usize].issued -= 1);
+    }
+
+    /// Applies a change that can make at most one queued caller admissible.
+    fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        let granted = state.grant_one();
+        self.contended.store(state.lanes.iter().any(|lane| !lane.queue.is_empty()), Relaxed);
+        drop(state);
+        granted.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    /// `kept` is how many permits of this kind the processors have between calls.
+    pub(super) fn stats(&self, kind: Kind, kept: usize) -> CallStats {
+        let state = self.state.lock();
+        let Lane { issued, limit, queue, time_queued, .. } = &state.lanes[kind as usize];
+        let reserved_for_others: usize = Kind::ALL
+            .iter()
+            .filter(|&&other| other != kind)
+            .map(|&other| state.lanes[other as usize].reserved)
+            .sum();
+        let permits = state.shared + state.lanes.iter().map(|lane| lane.reserved).sum::<usize>();
+        let limit = (*limit).min(permits - reserved_for_others);
+        CallStats {
+            running: issued.saturating_sub(kept),
+            queued: queue.len(),
+            limit,
+            time_queued: *time_queued,
+        }
+    }
+}
+
+/// A place in the queue for a permit. Dropping it gives up the place, or the permit.
+pub(crate) struct Ticket<'a> {
+    admission: &'a Admission,
+    pub(super) kind: Kind,
+    number: u64,
+}
+
+impl Scheduler {
+    /// Queues for a permit. `waker` is woken when it is granted.
+    pub(crate) fn enqueue(&self, kind: Kind, waker: Waker) -> Ticket<'_> {
+        let number = self.admission.change(|state| {
+            state.last_ticket += 1;
+            state.lanes[kind as usize].queue.insert(state.last_ticket, (waker, Instant::now()));
+            state.last_ticket
+        });
+        for processor in &self.processors {
+            let kept = std::mem::take(&mut processor.core.lock().permits);
+            Kind::ALL
+                .into_iter()
+                .filter(|&kind| kept[kind as usize])
+                .for_each(|kind| self.admission.release(kind));
+        }
+        Ticket { admission: &self.admission, kind, number }
+    }
+}
+
+impl Ticket<'_> {
+    pub(crate) fn is_granted(&self) -> bool {
+        !self.admission.state.lock().lanes[self.kind as usize].queue.contains_key(&self.number)
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        self.admission.change(|state| {
+            let lane = &mut state.lanes[self.kind as usize];
+            lane.issued -= usize::from(lane.queue.remove(&self.number).is_none());
+        });
+    }
+}

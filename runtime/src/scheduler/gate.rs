@@ -1,0 +1,59 @@
+//! A queue for tasks that must not run yet. Workers take from it while it is open.
+
+use super::processor::Runnable;
+use crate::sys::Lock;
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+
+/// The monitor stays awake while a gate holds anything, and summons a worker while it is open.
+#[derive(Default)]
+pub(super) struct Gate {
+    closed: AtomicBool,
+    /// Mirrors `held`.
+    len: AtomicUsize,
+    held: Lock<VecDeque<Runnable>>,
+}
+
+impl Gate {
+    #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        !self.closed.load(Relaxed)
+    }
+
+    pub(super) fn open(&self) {
+        if !self.is_open() {
+            self.closed.store(false, Relaxed);
+        }
+    }
+
+    pub(super) fn close(&self) {
+        self.closed.store(true, Relaxed);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len.load(Relaxed)
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.len() > 0 && self.is_open()
+    }
+
+    pub(super) fn hold(&self, runnable: Runnable) {
+        let mut held = self.held.lock();
+        held.push_back(runnable);
+        self.len.store(held.len(), Relaxed);
+    }
+
+    pub(super) fn release_one(&self) -> Option<Runnable> {
+        if !self.has_work() {
+            return None;
+        }
+        let mut held = self.held.lock();
+        let released = held.pop_front();
+        self.len.store(held.len(), Relaxed);
+        if held.is_empty() {
+            held.shrink_to_fit();
+        }
+        released
+    }
+}

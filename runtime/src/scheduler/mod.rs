@@ -1,0 +1,308 @@
+//! The M:N scheduler. `docs/architecture.md` gives the picture; the nouns are these.
+//!
+//! - A **task** is a closure to run. Its record is a [`Job`], and once started it has a **fiber**:
+//!   a stack with a thread identity.
+//! - A **worker** is an OS thread. It runs tasks while it owns a **processor**, of which there are
+//!   a fixed number.
+//! - The **monitor** is one thread that takes processors from workers that are stuck, and gives
+//!   back threads and memory that have gone unused.
+//!
+//! No lock here is held across a switch or across user code. Where two are held, a processor's
+//! comes first.
+
+mod admission;
+mod fiber;
+mod gate;
+mod handoff;
+mod idle;
+mod job;
+mod monitor;
+mod overflow;
+mod pool;
+mod processor;
+mod reclaim;
+mod retake;
+mod search;
+mod shutdown;
+mod snapshot;
+mod threads;
+mod throttle;
+mod timers;
+mod worker;
+
+pub(crate) use admission::Kind;
+pub(crate) use fiber::Active;
+pub(crate) use handoff::{Call, Pace};
+pub use job::ShutDown;
+pub(crate) use job::{Job, Options, Outcome, Signal, Site, contain_panic};
+pub(crate) use shutdown::Phase;
+pub use snapshot::{CallStats, QueueStats, Stats, TaskStats, ThreadStats};
+pub(crate) use threads::SERVICE_THREADS;
+
+use crate::identity::as_os_thread;
+use crate::sys::{self, Lock};
+use admission::Admission;
+use crossbeam_deque::{Injector, Steal};
+use crossbeam_utils::CachePadded;
+use fiber::Ready;
+use gate::Gate;
+use greenroom_netpoll::Poller;
+use idle::{Idle, Summons};
+use pool::Pool;
+use processor::Processor;
+use shutdown::Shutdown;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*, fence};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+use std::{io, iter};
+use threads::{Role, Threads};
+use throttle::Throttle;
+use timers::Timer;
+use worker::{Standing, Worker};
+
+/// The least time between two reports of the same shortage.
+const REPORT_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Settings that the builder has checked.
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub processors: usize,
+    pub max_threads: usize,
+    pub keep_alive: Duration,
+    pub stack_size: usize,
+    pub call_limits: [usize; Kind::COUNT],
+}
+
+#[derive(Clone, Copy)]
+enum Shortage {
+    Stacks,
+    Threads,
+}
+
+pub(crate) struct Scheduler {
+    config: Config,
+    processors: Box<[CachePadded<Processor>]>,
+    /// The injectors: work from threads that have no processor.
+    spawned: Injector<Arc<Job>>,
+    woken: Injector<Ready>,
+    injected_spawns: CachePadded<AtomicU64>,
+    injected_wakes: CachePadded<AtomicU64>,
+    idle: Idle,
+    threads: CachePadded<Threads>,
+    pool: CachePadded<Pool>,
+    admission: CachePadded<Admission>,
+    throttle: Throttle,
+    /// Tasks for which no stack could be had.
+    stackless: Gate,
+    /// Owned by the threads, so that a stray waker does not keep its descriptors open.
+    poller: Weak<Poller>,
+    /// Asks the monitor to look again soon.
+    hurry: AtomicBool,
+    /// How many workers the monitor last saw without a processor in unannounced code.
+    strays: AtomicUsize,
+    shutdown: Shutdown,
+    /// When each shortage was last reported.
+    reported: Lock<[Option<Instant>; 2]>,
+}
+
+impl Scheduler {
+    /// Starts the monitor, and a worker for each processor. Call it as the OS thread.
+    pub(crate) fn start(config: Config) -> io::Result<Arc<Self>> {
+        let pool = Pool::new(config.stack_size)?;
+        overflow::install_handlers();
+        let poller = Poller::new()
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot open the netpoller: {error}")))?;
+        let scheduler = Arc::new(Self {
+            processors: iter::repeat_with(Default::default).take(config.processors).collect(),
+            spawned: Injector::new(),
+            woken: Injector::new(),
+            injected_spawns: CachePadded::default(),
+            injected_wakes: CachePadded::default(),
+            idle: Idle::new(config.processors),
+            threads: Threads::new(config.max_threads).into(),
+            pool: pool.into(),
+            admission: Admission::new(&config).into(),
+            throttle: Throttle::default(),
+            stackless: Gate::default(),
+            poller: Arc::downgrade(&poller),
+            hurry: AtomicBool::new(false),
+            strays: AtomicUsize::new(0),
+            shutdown: Shutdown::default(),
+            reported: Lock::default(),
+            config,
+        });
+        let for_monitor = Arc::clone(&scheduler);
+        sys::thread::spawn(c"greenroom-mon", move || monitor::run(&for_monitor, &poller))?;
+        for processor in 0..scheduler.processors.len() {
+            scheduler
+                .start_worker(processor)
+                .inspect_err(|_| _ = scheduler.begin_shutdown(Duration::ZERO))?;
+        }
+        Ok(scheduler)
+    }
+
+    /// The runtime that the caller runs in, if any.
+    pub(crate) fn current() -> Option<Arc<Self>> {
+        Worker::with_current(|worker| Some(Arc::clone(&worker?.0.scheduler)))
+    }
+
+    #[inline]
+    pub(crate) fn spawn(self: &Arc<Self>, job: Arc<Job>) {
+        Worker::with_current(|worker| match worker {
+            Some((worker, Standing::Task)) if Arc::ptr_eq(&worker.scheduler, self) => worker.spawn(job),
+            _ => self.inject_job(job),
+        });
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// What tells this runtime from others, for as long as it has a task.
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        std::ptr::from_ref(self) as usize
+    }
+
+    fn inject_job(self: &Arc<Self>, job: Arc<Job>) {
+        self.injected_spawns.fetch_add(1, SeqCst);
+        self.spawned.push(job);
+        self.notify_globally();
+    }
+
+    fn inject_woken(self: &Arc<Self>, fiber: Ready) {
+        self.injected_wakes.fetch_add(1, SeqCst);
+        self.inject_yielded(fiber);
+    }
+
+    fn inject_yielded(self: &Arc<Self>, fiber: Ready) {
+        self.woken.push(fiber);
+        self.notify_globally();
+    }
+
+    fn notify_globally(self: &Arc<Self>) {
+        // Pairs with the fences in `has_work` and `abandon_queued`.
+        fence(SeqCst);
+        if self.phase() == Phase::Stopped {
+            self.abandon_injected();
+        }
+        self.notify();
+    }
+
+    /// Summons a worker, unless one is searching or no processor is idle.
+    #[inline]
+    fn notify(self: &Arc<Self>) {
+        if self.idle.wants_searcher() {
+            self.summon(Idle::wants_searcher);
+        }
+    }
+
+    fn notify_if_work_waits(self: &Arc<Self>) {
+        if self.idle.wants_searcher() && self.has_work() {
+            self.notify();
+        }
+    }
+
+    /// Puts a worker on an idle processor, if `wanted` still holds under the lock. If there is no
+    /// thread for it, the monitor tries again.
+    #[inline(never)]
+    fn summon(self: &Arc<Self>, wanted: fn(&Idle) -> bool) {
+        let mut roster = self.idle.roster();
+        let summons = if wanted(&self.idle) { roster.summon() } else { None };
+        drop(roster);
+        match summons {
+            Some(Summons::Sleeper(seat)) => seat.parker.unpark(),
+            Some(Summons::Poller) => self.poller.upgrade().iter().for_each(|poller| poller.interrupt()),
+            Some(Summons::NewThread(processor)) => {
+                let started = as_os_thread(|| self.start_worker(processor));
+                if !started.inspect_err(|error| self.report(Shortage::Threads, error)).unwrap_or(false) {
+                    self.idle.roster().put_processor(processor);
+                    self.idle.end_search();
+                    self.idle.monitor.unpark();
+                }
+            }
+            None => {}
+        }
+    }
+
+    /// Returns false at the cap.
+    fn start_worker(self: &Arc<Self>, processor: usize) -> io::Result<bool> {
+        let Some(poller) = self.poller.upgrade().filter(|_| self.threads.reserve(Role::Worker)) else {
+            return Ok(false);
+        };
+        let scheduler = Arc::clone(self);
+        let started = sys::thread::spawn(c"greenroom", move || search::run(scheduler, poller, processor));
+        started.inspect_err(|_| self.threads.release(Role::Worker)).map(|()| true)
+    }
+
+    /// Whether a searcher would find a task, next-task slots aside.
+    fn has_work(&self) -> bool {
+        // Pairs with the fence in `notify_globally`.
+        fence(SeqCst);
+        !self.woken.is_empty()
+            || !self.spawned.is_empty()
+            || self.throttle.gate.has_work()
+            || self.stackless.has_work()
+            || self.processors.iter().any(|processor| processor.core.lock().queued() > 0)
+    }
+
+    fn earliest_timer(&self) -> Option<Instant> {
+        self.processors.iter().filter_map(|processor| processor.timers.earliest()).min()
+    }
+
+    /// Whether a socket or a timer could come due with nobody in the netpoller.
+    fn lacks_poller(&self, poller: &Poller) -> bool {
+        (poller.has_sources() || self.earliest_timer().is_some()) && !self.idle.roster().has_poller()
+    }
+
+    fn report(&self, shortage: Shortage, cause: &io::Error) {
+        let last = &mut self.reported.lock()[shortage as usize];
+        if last.is_none_or(|last| last.elapsed() >= REPORT_INTERVAL) {
+            *last = Some(Instant::now());
+            let consequence = match shortage {
+                Shortage::Stacks => "out of stacks, so new tasks wait until one is free",
+                Shortage::Threads => "going on with the threads that there are",
+            };
+            sys::write_to_stderr(format_args!("{consequence}: {cause}"));
+        }
+    }
+}
+
+/// Queues a fiber that has just been woken, as near to the waker as it can.
+#[inline]
+fn schedule_woken(fiber: Ready) {
+    Worker::with_current(|worker| {
+        match worker.filter(|(worker, _)| Arc::ptr_eq(&worker.scheduler, &fiber.home)) {
+            Some((worker, Standing::Task)) => worker.run_next(fiber),
+            Some((worker, Standing::Dispatcher)) => worker.push_event(fiber),
+            _ => Arc::clone(&fiber.home).inject_woken(fiber),
+        }
+    });
+}
+
+/// Takes as many as `share` allows, given how many there are.
+fn take_injected<T>(injector: &Injector<T>, share: impl Fn(usize) -> usize) -> impl Iterator<Item = T> {
+    let count = if injector.is_empty() { 0 } else { share(injector.len()) };
+    iter::from_fn(|| {
+        iter::repeat_with(|| injector.steal()).find(|steal| !steal.is_retry()).and_then(Steal::success)
+    })
+    .take(count)
+}
+
+impl Active<'_> {
+    /// Wakes the task at `deadline`, unless the timer is dropped first. The task must park next.
+    pub(crate) fn set_timer(&self, deadline: Instant) -> Timer<'_> {
+        let processor = self.with_worker(|worker| worker.processor.get());
+        self.scheduler().processors[processor].timers.set(deadline, self.waker())
+    }
+
+    pub(crate) fn poller(&self) -> Arc<Poller> {
+        self.with_worker(|worker| Arc::clone(&worker.poller))
+    }
+
+    /// Has an unstarted job of this runtime run as soon as the task parks.
+    #[inline]
+    pub(crate) fn promote(&self, job: &Arc<Job>) {
+        self.with_worker(|worker| worker.promote(job));
+    }
+}

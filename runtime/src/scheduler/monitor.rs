@@ -1,0 +1,96 @@
+//! The monitor's loop. It ticks while a processor is busy, and sleeps when none is.
+//!
+//! It waits on nothing that a task can hold, and runs no user code, so it goes on whatever tasks do.
+
+use super::reclaim::Reclaimer;
+use super::retake::Watch;
+use super::shutdown::{Phase, Teardown};
+use super::{SERVICE_THREADS, Scheduler};
+use crate::sys;
+use greenroom_netpoll::Poller;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+const SHORTEST_TICK: Duration = Duration::from_micros(20);
+const LONGEST_TICK: Duration = Duration::from_millis(1);
+/// How long the processors must go without threads before that is reported.
+const STALL: Duration = Duration::from_secs(1);
+
+pub(super) fn run(scheduler: &Arc<Scheduler>, poller: &Poller) {
+    sys::thread::disable_timer_slack();
+    let mut watch = Watch::new(scheduler.processors.len());
+    let mut reclaimer = Reclaimer::default();
+    let mut teardown = Teardown::new(scheduler);
+    let mut stall = Stall::None;
+    let mut tick = LONGEST_TICK;
+    loop {
+        let now = Instant::now();
+        let hurried = scheduler.hurry.swap(false, Relaxed);
+        teardown.advance(scheduler, poller, now);
+        let phase = scheduler.phase();
+        if phase < Phase::Stopped {
+            scheduler.stackless.open();
+            watch.look(scheduler, poller, now);
+        }
+        let unattended = phase < Phase::Stopped
+            && scheduler.idle.wants_searcher()
+            && (scheduler.has_work() || scheduler.lacks_poller(poller));
+        if unattended {
+            scheduler.notify();
+        }
+        stall.update(scheduler, unattended, now);
+
+        tick = if hurried || watch.is_alert(now) { SHORTEST_TICK } else { (tick * 2).min(LONGEST_TICK) };
+        let next_look = now + tick;
+        let workers_leaving = scheduler.threads.reap();
+        let quiet = scheduler.idle.processors() == scheduler.processors.len() || phase == Phase::Stopped;
+        let next_reclaim = reclaimer.work(scheduler, quiet, next_look);
+        if phase == Phase::Stopped && scheduler.threads.census().workers == 0 && reclaimer.is_done(scheduler)
+        {
+            return teardown.finish(scheduler);
+        }
+
+        let tasks_held = scheduler.throttle.gate.len() + scheduler.stackless.len() > 0;
+        let may_sleep = match phase {
+            Phase::Running => {
+                quiet && !unattended && !tasks_held && scheduler.idle.roster().let_monitor_sleep()
+            }
+            Phase::Cancelling | Phase::Unwinding => false,
+            Phase::Stopped => true,
+        };
+        if may_sleep && !workers_leaving {
+            scheduler.idle.monitor.park(next_reclaim);
+        } else {
+            scheduler.idle.monitor.park(Some(next_look));
+        }
+    }
+}
+
+/// Whether, and since when, work has waited for want of a thread under the cap.
+enum Stall {
+    None,
+    Since(Instant),
+    Reported,
+}
+
+impl Stall {
+    fn update(&mut self, scheduler: &Scheduler, unattended: bool, now: Instant) {
+        let max_threads = scheduler.config.max_threads;
+        let stalled = unattended
+            && scheduler.idle.processors() == scheduler.processors.len()
+            && scheduler.threads.census().workers == max_threads - SERVICE_THREADS;
+        match *self {
+            _ if !stalled => *self = Self::None,
+            Self::None => *self = Self::Since(now),
+            Self::Since(since) if now - since >= STALL => {
+                *self = Self::Reported;
+                sys::write_to_stderr(format_args!(
+                    "no task can run: tasks that block or compute without saying so have filled max_threads \
+                     ({max_threads}); wrap those calls in greenroom::blocking, or raise max_threads"
+                ));
+            }
+            _ => {}
+        }
+    }
+}

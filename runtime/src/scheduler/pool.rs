@@ -1,0 +1,119 @@
+//! Makes fibers, and keeps the spare ones until they have gone unused for the keep-alive.
+
+use super::Scheduler;
+use super::fiber::{Fiber, Ready};
+use super::threads::Role;
+use crate::identity::Factory;
+use crate::sys::Lock;
+use crate::sys::stack::Stacks;
+use slab::Slab;
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub(super) struct Pool {
+    factory: &'static Factory,
+    default_size: usize,
+    classes: Lock<Vec<Class>>,
+    /// Every fiber that has not been retired. `None` only while one is being made.
+    register: Lock<Slab<Option<Arc<Fiber>>>>,
+}
+
+/// The fibers of one stack size.
+struct Class {
+    size: Option<usize>,
+    stacks: Arc<Stacks>,
+    /// With the time that each came back. Newest last, and first to be used again.
+    spares: VecDeque<(Ready, Instant)>,
+}
+
+impl Pool {
+    pub(super) fn new(default_size: usize) -> io::Result<Self> {
+        Ok(Self {
+            factory: Factory::get()?,
+            default_size,
+            classes: Lock::default(),
+            register: Lock::default(),
+        })
+    }
+
+    fn with_class<R>(&self, size: Option<usize>, f: impl FnOnce(&mut Class) -> R) -> R {
+        let mut classes = self.classes.lock();
+        let index = classes.iter().position(|class| class.size == size).unwrap_or_else(|| {
+            let stacks = Stacks::new(size.unwrap_or(self.default_size) + self.factory.overhead());
+            classes.push(Class { size, stacks, spares: VecDeque::new() });
+            classes.len() - 1
+        });
+        f(&mut classes[index])
+    }
+
+    /// Up to `count` spares, warmest last.
+    pub(super) fn take(&self, size: Option<usize>, count: usize) -> Vec<Ready> {
+        self.with_class(size, |class| {
+            let first = class.spares.len().saturating_sub(count);
+            class.spares.drain(first..).map(|(fiber, _)| fiber).collect()
+        })
+    }
+
+    pub(super) fn put(&self, size: Option<usize>, fibers: impl IntoIterator<Item = Ready>) {
+        let now = Instant::now();
+        self.with_class(size, |class| class.spares.extend(fibers.into_iter().map(|fiber| (fiber, now))));
+    }
+
+    /// `None` if it would take a thread and the cap has no room just now. Call it as the OS thread.
+    pub(super) fn make(&self, home: &Arc<Scheduler>, size: Option<usize>) -> io::Result<Option<Ready>> {
+        let stack = self.with_class(size, |class| Arc::clone(&class.stacks)).allocate()?;
+        let needs_thread = self.factory.needs_thread();
+        if needs_thread && !home.threads.reserve(Role::Helper) {
+            return Ok(None);
+        }
+        let identity = self.factory.make(stack);
+        if needs_thread {
+            home.threads.release(Role::Helper);
+        }
+        let identity = identity?;
+        let key = self.register.lock().insert(None);
+        let fiber = Ready::new(Arc::clone(home), identity, size, key);
+        self.register.lock()[key] = Some(Arc::clone(&fiber));
+        Ok(Some(fiber))
+    }
+
+    /// When the longest-unused spare came back.
+    pub(super) fn oldest(&self) -> Option<Instant> {
+        self.classes.lock().iter().filter_map(Class::oldest).min()
+    }
+
+    pub(super) fn take_oldest(&self) -> Option<Ready> {
+        let mut classes = self.classes.lock();
+        let class =
+            classes.iter_mut().filter(|class| !class.spares.is_empty()).min_by_key(|class| class.oldest())?;
+        let (fiber, _) = class.spares.pop_front()?;
+        if class.spares.is_empty() {
+            class.spares.shrink_to_fit();
+        }
+        Some(fiber)
+    }
+
+    pub(super) fn unregister(&self, key: usize) {
+        let mut register = self.register.lock();
+        register.try_remove(key);
+        if register.is_empty() {
+            *register = Slab::new();
+        }
+    }
+
+    pub(super) fn fibers(&self) -> Vec<Arc<Fiber>> {
+        self.register.lock().iter().filter_map(|(_, fiber)| fiber.clone()).collect()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.register.lock().len()
+    }
+}
+
+impl Class {
+    fn oldest(&self) -> Option<Instant> {
+        self.spares.front().map(|(_, since)| *since)
+    }
+}

@@ -1,0 +1,203 @@
+//! Taking a processor from a worker that is stuck in task code. This is greenroom's preemption:
+//! the task keeps its thread, and the kernel shares out the cores.
+
+use super::Scheduler;
+use super::idle::{Seat, Stray};
+use super::job::Site;
+use super::processor::Activity;
+use super::throttle::Governor;
+use greenroom_netpoll::Poller;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// An announced call that lasts this long is worth a hand-off.
+pub(super) const SLOW_CALL: Duration = Duration::from_micros(40);
+/// How long unannounced code may block, unless other code has just been caught at it.
+const BLOCKED_GRACE: Duration = Duration::from_micros(800);
+/// CPU time that a task may use without stopping; and the same if its spawn site is known for it.
+const TIME_SLICE: Duration = Duration::from_millis(2);
+const SHORT_TIME_SLICE: Duration = Duration::from_micros(100);
+/// A blocked worker loses its processor after this even if nothing waits, so the monitor can sleep.
+const LONG_BLOCK: Duration = Duration::from_millis(10);
+/// How long after catching a blocked worker the monitor expects another.
+const ALERT_SPAN: Duration = Duration::from_millis(2);
+/// Tasks that run longer than this on average should not keep a woken one waiting.
+const LONG_SLICE: Duration = Duration::from_micros(10);
+const EAGERNESS: u8 = 64;
+
+/// What the monitor remembers between looks.
+pub(super) struct Watch {
+    sightings: Vec<Sighting>,
+    strays: VecDeque<Arc<Seat>>,
+    governor: Governor,
+    last_look: Instant,
+    alert_until: Instant,
+}
+
+#[derive(Clone, Copy)]
+struct Sighting {
+    slices: u64,
+    slice_since: Instant,
+    /// The worker's CPU time when the slice was seen for the second time.
+    cpu_baseline: Option<Duration>,
+    calls: u64,
+    call_since: Instant,
+}
+
+/// A processor that has been in one slice since an earlier look.
+struct Suspect {
+    seat: Arc<Seat>,
+    site: Site,
+    in_slow_call: bool,
+    has_next: bool,
+}
+
+impl Watch {
+    pub(super) fn new(processors: usize) -> Self {
+        let now = Instant::now();
+        let sighting =
+            Sighting { slices: 0, slice_since: now, cpu_baseline: None, calls: 0, call_since: now };
+        Self {
+            sightings: vec![sighting; processors],
+            strays: VecDeque::new(),
+            governor: Governor::new(processors),
+            last_look: now,
+            alert_until: now,
+        }
+    }
+
+    /// Whether to look again as soon as possible.
+    pub(super) fn is_alert(&self, now: Instant) -> bool {
+        now < self.alert_until
+    }
+
+    pub(super) fn look(&mut self, scheduler: &Arc<Scheduler>, poller: &Poller, now: Instant) {
+        let computing = self.review_strays();
+        self.governor.update(&scheduler.throttle, computing, now);
+        for index in 0..self.sightings.len() {
+            if let Some(suspect) = self.observe(scheduler, index, now) {
+                self.judge(scheduler, poller, index, suspect, now);
+            }
+        }
+        self.last_look = now;
+        scheduler.strays.store(self.strays.len(), Relaxed);
+    }
+
+    /// Returns how many are computing. One is examined afresh at each look, since a task that
+    /// blocked may go on to compute, and the other way round.
+    fn review_strays(&mut self) -> usize {
+        self.strays.retain(|seat| seat.stray.load().is_some());
+        if let Some(seat) = self.strays.pop_front() {
+            if let (Some(was), Ok(runnable)) = (seat.stray.load(), seat.thread.is_runnable()) {
+                let is = if runnable { Stray::Computing } else { Stray::Blocked };
+                _ = seat.stray.compare_exchange(Some(was), Some(is));
+            }
+            self.strays.push_back(seat);
+        }
+        self.strays.iter().filter(|seat| seat.stray.load() == Some(Stray::Computing)).count()
+    }
+
+    fn observe(&mut self, scheduler: &Scheduler, index: usize, now: Instant) -> Option<Suspect> {
+        let seen = &mut self.sightings[index];
+        let mut core = scheduler.processors[index].core.lock();
+        core.tick();
+        let new_slices = core.slices - seen.slices;
+        if new_slices > 0 {
+            (seen.slices, seen.slice_since, seen.cpu_baseline) = (core.slices, now, None);
+        }
+        if core.calls != seen.calls {
+            (seen.calls, seen.call_since) = (core.calls, now);
+        }
+        if core.activity == Activity::Scheduling {
+            return None;
+        }
+        if u128::from(new_slices) * LONG_SLICE.as_nanos() < (now - self.last_look).as_nanos() {
+            core.eagerness = EAGERNESS;
+        }
+        let in_slow_call = core.activity == Activity::Blocking && now - seen.call_since >= SLOW_CALL;
+        core.call_overdue |= in_slow_call;
+        let has_next = core.waiting() > core.queued();
+        (new_slices == 0).then_some(Suspect {
+            seat: core.owner.clone()?,
+            site: core.site?,
+            in_slow_call,
+            has_next,
+        })
+    }
+
+    fn judge(
+        &mut self,
+        scheduler: &Arc<Scheduler>,
+        poller: &Poller,
+        index: usize,
+        suspect: Suspect,
+        now: Instant,
+    ) {
+        let any_idle = scheduler.idle.processors() > 0;
+        if any_idle && suspect.has_next {
+            scheduler.notify();
+        }
+        let needed = !any_idle
+            && (suspect.has_next
+                || scheduler.has_work()
+                || scheduler.earliest_timer().is_some_and(|deadline| deadline <= now)
+                || poller.has_sources() && poller.has_events());
+        if !needed && now - self.sightings[index].slice_since < LONG_BLOCK {
+            return;
+        }
+        let stray = if suspect.in_slow_call {
+            None
+        } else {
+            match self.diagnose(scheduler, index, &suspect, now) {
+                Some(Stray::Computing) if !needed => return,
+                None => return,
+                stray => stray,
+            }
+        };
+
+        let mut core = scheduler.processors[index].core.lock();
+        let unchanged = core.slices == self.sightings[index].slices && core.is_owned_by(&suspect.seat);
+        if !unchanged || core.activity == Activity::Scheduling {
+            return;
+        }
+        // A thread inside `blocking` is accounted for by its permit.
+        let stray = stray.filter(|_| core.activity == Activity::Running);
+        if stray.is_none() && core.activity == Activity::Running {
+            return;
+        }
+        suspect.seat.stray.store(stray);
+        core.counts.handoffs += 1;
+        core.disown();
+        drop(core);
+
+        if stray == Some(Stray::Computing) {
+            self.governor.caught_computing(&scheduler.throttle, suspect.site, now);
+        } else if needed {
+            self.alert_until = now + ALERT_SPAN;
+        }
+        self.strays.extend(stray.map(|_| suspect.seat));
+        scheduler.hand_off(index, poller);
+    }
+
+    /// `None` if it is too soon to say, or if the thread is only waiting for a core.
+    fn diagnose(
+        &mut self,
+        scheduler: &Scheduler,
+        index: usize,
+        suspect: &Suspect,
+        now: Instant,
+    ) -> Option<Stray> {
+        let grace = if self.is_alert(now) { Duration::ZERO } else { BLOCKED_GRACE };
+        let (seen, thread) = (&mut self.sightings[index], suspect.seat.thread);
+        let (age, cpu_time) = (now - seen.slice_since, thread.cpu_time());
+        let used = cpu_time.saturating_sub(*seen.cpu_baseline.get_or_insert(cpu_time));
+        let slice = if scheduler.throttle.is_burning(suspect.site) { SHORT_TIME_SLICE } else { TIME_SLICE };
+        // Without `/proc`, or a descriptor to read it with, time alone has to tell.
+        if age >= grace && !thread.is_runnable().unwrap_or(age < LONG_BLOCK || used >= slice) {
+            return Some(Stray::Blocked);
+        }
+        (used >= slice).then_some(Stray::Computing)
+    }
+}

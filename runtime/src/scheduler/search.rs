@@ -1,0 +1,247 @@
+//! A worker's own loop: chores, looking for work, and resting when there is none.
+
+use super::fiber::Exit;
+use super::idle::{Order, Post};
+use super::job::contain_panic;
+use super::processor::{Loot, Runnable};
+use super::worker::Worker;
+use super::{Scheduler, take_injected};
+use greenroom_netpoll::Poller;
+use std::hint;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+/// How often a busy worker looks at sockets and at other processors' timers.
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
+/// Each look at a victim slows it, so a searcher pauses between rounds. The pause is also how long
+/// a lone task must wait behind a running one before it is worth moving to another core.
+const SEARCH_PAUSE: Duration = Duration::from_micros(4);
+const SEARCH_ROUNDS: usize = 6;
+/// The most that one round of chores takes from each injector.
+const INJECTED_BATCH: usize = 64;
+
+struct Loop {
+    worker: Rc<Worker>,
+    searching: bool,
+    last_poll: Instant,
+    woken: Vec<Waker>,
+    loot: Loot,
+    /// For each processor, its `slices` when it was last seen with a lone task waiting.
+    sightings: Vec<Option<u64>>,
+}
+
+/// The body of a worker thread, which starts out searching.
+pub(super) fn run(scheduler: Arc<Scheduler>, poller: Arc<Poller>, processor: usize) {
+    let sightings = vec![None; scheduler.processors.len()];
+    let worker = Worker::install(scheduler, poller, processor);
+    drop(worker.adopt(processor));
+    let mut this = Loop {
+        worker,
+        searching: true,
+        last_poll: Instant::now(),
+        woken: Vec::new(),
+        loot: Loot::default(),
+        sightings,
+    };
+    loop {
+        if let Some(runnable) = this.find_work() {
+            this.end_search();
+            this.worker.execute(runnable);
+        } else if !this.rest() {
+            break;
+        }
+    }
+    let Worker { scheduler, seat, .. } = &*this.worker;
+    scheduler.threads.announce_leaving(seat.thread);
+    scheduler.idle.monitor.unpark();
+}
+
+impl Loop {
+    fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.worker.scheduler
+    }
+
+    fn find_work(&mut self) -> Option<Runnable> {
+        if let Some(job) = self.worker.deferred.take() {
+            return Some(Runnable::Start(job));
+        }
+        let chores_due = self.worker.core()?.chores_due();
+        if !chores_due && let Some(runnable) = self.pick() {
+            return Some(runnable);
+        }
+        self.do_chores(Instant::now());
+        self.pick().or_else(|| self.search())
+    }
+
+    fn pick(&self) -> Option<Runnable> {
+        self.worker.core()?.pick(Exit::Parked)
+    }
+
+    fn do_chores(&mut self, now: Instant) {
+        self.worker.last_processor().timers.expire(now, &mut self.woken);
+        if now - self.last_poll >= POLL_INTERVAL {
+            self.poll(now);
+        }
+        self.dispatch();
+
+        let scheduler = self.scheduler();
+        let Some(mut core) = self.worker.core() else { return };
+        let before = core.queued();
+        let share = |len: usize| (len / scheduler.processors.len() + 1).min(INJECTED_BATCH);
+        take_injected(&scheduler.woken, share).for_each(|fiber| core.push_event(fiber));
+        take_injected(&scheduler.spawned, share).for_each(|job| core.push(Runnable::Start(job)));
+        for gate in [&scheduler.throttle.gate, &scheduler.stackless] {
+            gate.release_one().into_iter().for_each(|runnable| core.push(runnable));
+        }
+        core.chores_done();
+        // On their way here the tasks were in no queue, so a worker that went to rest missed them.
+        let wants_help = core.queued() > before && core.waiting() > 1;
+        drop(core);
+        if wants_help {
+            scheduler.notify();
+        }
+    }
+
+    fn poll(&mut self, now: Instant) {
+        self.last_poll = now;
+        if self.worker.poller.has_sources() {
+            self.worker.poller.poll(&mut self.woken);
+        }
+        self.expire_all_timers(now);
+    }
+
+    fn expire_all_timers(&mut self, now: Instant) {
+        for processor in &self.worker.scheduler.processors {
+            processor.timers.expire(now, &mut self.woken);
+        }
+    }
+
+    /// Wakes what timers and sockets have yielded.
+    fn dispatch(&mut self) {
+        if self.woken.is_empty() {
+            return;
+        }
+        self.worker.dispatching.set(true);
+        self.woken.drain(..).for_each(|waker| contain_panic(|| waker.wake()));
+        self.worker.dispatching.set(false);
+        if self.worker.core().is_some_and(|mut core| core.waiting() > 1 || core.spend_eagerness()) {
+            self.scheduler().notify();
+        }
+    }
+
+    fn search(&mut self) -> Option<Runnable> {
+        self.worker.core()?;
+        self.searching = self.searching || self.scheduler().idle.try_begin_search();
+        if !self.searching {
+            return None;
+        }
+        self.sightings.fill(None);
+        for round in 0..SEARCH_ROUNDS {
+            let now = Instant::now();
+            if round == 0 {
+                self.poll(now);
+            }
+            self.do_chores(now);
+            if let Some(runnable) = self.pick().or_else(|| self.steal()) {
+                return Some(runnable);
+            }
+            let alone = self.scheduler().idle.processors() + 1 >= self.sightings.len();
+            if alone {
+                break;
+            }
+            while now.elapsed() < SEARCH_PAUSE {
+                hint::spin_loop();
+            }
+        }
+        None
+    }
+
+    fn steal(&mut self) -> Option<Runnable> {
+        let (own, count) = (self.worker.processor.get(), self.sightings.len());
+        for index in (own + 1..count).chain(0..own) {
+            let mut victim = self.worker.scheduler.processors[index].core.lock();
+            let seen_before = self.sightings[index] == Some(victim.slices);
+            self.sightings[index] = (victim.waiting() == 1).then_some(victim.slices);
+            if victim.waiting() > 1 || victim.waiting() == 1 && (seen_before || victim.owner.is_none()) {
+                victim.give_half(&mut self.loot);
+                drop(victim);
+                self.worker.last_processor().core.lock().take_loot(&mut self.loot);
+                if let Some(runnable) = self.pick() {
+                    return Some(runnable);
+                }
+            }
+        }
+        None
+    }
+
+    /// Whoever queued a task during the search left it to us to call the next searcher.
+    fn end_search(&mut self) {
+        if std::mem::take(&mut self.searching) {
+            self.scheduler().idle.end_search();
+            self.scheduler().notify_if_work_waits();
+        }
+    }
+
+    /// Gives up the processor and waits for another. Returns false if the thread should exit.
+    fn rest(&mut self) -> bool {
+        let worker = Rc::clone(&self.worker);
+        let Worker { scheduler, poller, seat, .. } = &*worker;
+        let had_processor = worker.core().map(|mut core| {
+            core.disown();
+            core.shrink();
+        });
+        let mut roster = scheduler.idle.roster();
+        if had_processor.is_some() {
+            roster.put_processor(worker.processor.get());
+        }
+        if std::mem::take(&mut self.searching) {
+            scheduler.idle.end_search();
+        }
+        let order = loop {
+            let Some(post) = roster.enlist(seat) else { return false };
+            drop(roster);
+            if had_processor.is_none() {
+                // Its last task may have left a spare fiber, or a timer that nobody polls for.
+                scheduler.idle.monitor.unpark();
+            }
+            scheduler.notify_if_work_waits();
+            scheduler.earliest_timer().into_iter().for_each(|deadline| poller.wake_by(deadline));
+            if post == Post::Asleep {
+                break self.sleep();
+            }
+
+            poller.wait(&mut self.woken);
+            self.last_poll = Instant::now();
+            self.expire_all_timers(self.last_poll);
+            roster = scheduler.idle.roster();
+            roster.leave_poller();
+            if let Some(order) = seat.take_order() {
+                drop(roster);
+                break order;
+            }
+            if !self.woken.is_empty() {
+                let processor = roster.take_processor();
+                drop(roster);
+                drop(processor.map(|processor| worker.adopt(processor)));
+                self.dispatch();
+                return true;
+            }
+        };
+        let Order::Search(processor) = order else { return false };
+        drop(worker.adopt(processor));
+        self.searching = true;
+        self.dispatch();
+        true
+    }
+
+    fn sleep(&self) -> Order {
+        loop {
+            if let Some(order) = self.worker.seat.take_order() {
+                return order;
+            }
+            self.worker.seat.parker.park(None);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Shutting a runtime down. The monitor drives it, so it goes on whoever asked for it.
+//!
+//! A started coroutine is never dropped or force-unwound. It is woken in the normal way, and its
+//! wait sees the phase. What is still parked after the grace is leaked whole, stack and all, since
+//! other threads may borrow from it.
+
+use super::job::{Fate, Job};
+use super::processor::Runnable;
+use super::{Scheduler, take_injected};
+use crate::sys::Lock;
+use crate::sys::thread::KernelThread;
+use greenroom_netpoll::Poller;
+use std::sync::atomic::{AtomicU8, Ordering::*, fence};
+use std::sync::{Arc, OnceLock};
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+/// How long unwinding may go on without any task ending.
+const GRACE: Duration = Duration::from_secs(1);
+/// The same when every task left has a thread of its own, and so can end without the runtime.
+const DETACHED_GRACE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Running,
+    /// Waits that can fail do so.
+    Cancelling,
+    /// Waits unwind their task, and tasks that have not started are dropped.
+    Unwinding,
+    /// The processors are gone.
+    Stopped,
+}
+
+#[derive(Default)]
+pub(super) struct Shutdown {
+    phase: AtomicU8,
+    /// When cancelling gives way to unwinding, if ever. Set before the phase leaves `Running`.
+    deadline: Lock<Option<Instant>>,
+    monitor: OnceLock<KernelThread>,
+    leftovers: Lock<Option<Leftovers>>,
+}
+
+/// What a shutdown did not end in good order.
+pub(crate) struct Leftovers {
+    /// Tasks that were alive when cancelling ended.
+    pub outlived_cancel: usize,
+    /// Tasks that were alive when the runtime stopped.
+    pub left: Vec<Arc<Job>>,
+    /// Whether any of them is still on a thread.
+    pub holding_threads: bool,
+}
+
+impl Scheduler {
+    #[inline]
+    pub(crate) fn phase(&self) -> Phase {
+        match self.shutdown.phase.load(Acquire) {
+            0 => Phase::Running,
+            1 => Phase::Cancelling,
+            2 => Phase::Unwinding,
+            _ => Phase::Stopped,
+        }
+    }
+
+    fn enter(&self, phase: Phase) {
+        self.shutdown.phase.fetch_max(phase as u8, SeqCst);
+    }
+
+    /// Returns false if it has begun already.
+    pub(crate) fn begin_shutdown(&self, timeout: Duration) -> bool {
+        if self.phase() != Phase::Running {
+            return false;
+        }
+        *self.shutdown.deadline.lock() = Instant::now().checked_add(timeout);
+        self.enter(Phase::Cancelling);
+        self.hurry_monitor();
+        true
+    }
+
+    /// `Some` once the runtime has stopped.
+    pub(crate) fn take_leftovers(&self) -> Option<Leftovers> {
+        self.shutdown.leftovers.lock().take()
+    }
+
+    /// Whether every thread of the runtime has gone.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.shutdown.monitor.get().is_some_and(|monitor| monitor.is_gone())
+    }
+
+    pub(super) fn abandon_injected(&self) -> Vec<Arc<Job>> {
+        let spawned = take_injected(&self.spawned, |_| usize::MAX).map(Runnable::Start);
+        let woken = take_injected(&self.woken, |_| usize::MAX).map(Runnable::Resume);
+        spawned.chain(woken).filter_map(abandon).collect()
+    }
+
+    /// Tells the joiners of every task that can no longer run. Returns those that never started.
+    fn abandon_queued(&self) -> Vec<Arc<Job>> {
+        // Pairs with the fence in `notify_globally`: a later push sees the phase, and abandons itself.
+        fence(SeqCst);
+        let mut queued: Vec<_> =
+            self.processors.iter().flat_map(|processor| processor.core.lock().take_all()).collect();
+        for gate in [&self.throttle.gate, &self.stackless] {
+            gate.open();
+            queued.extend(std::iter::from_fn(|| gate.release_one()));
+        }
+        self.pool
+            .fibers()
+            .iter()
+            .filter(|fiber| fiber.is_parked())
+            .filter_map(|fiber| fiber.job())
+            .for_each(|job| job.abandon());
+        queued.into_iter().filter_map(abandon).chain(self.abandon_injected()).collect()
+    }
+}
+
+/// Returns the job if it never started.
+fn abandon(runnable: Runnable) -> Option<Arc<Job>> {
+    match runnable {
+        Runnable::Start(job) => {
+            job.claim()?.complete(Fate::Leak);
+            Some(job)
+        }
+        Runnable::Resume(fiber) => {
+            fiber.job()?.abandon();
+            None
+        }
+    }
+}
+
+/// The monitor's side of a shutdown.
+pub(super) struct Teardown {
+    /// The latest phase that the parked tasks have been woken for.
+    announced: Phase,
+    outlived_cancel: usize,
+    fewest_alive: usize,
+    last_progress: Instant,
+}
+
+impl Teardown {
+    pub(super) fn new(scheduler: &Scheduler) -> Self {
+        scheduler.shutdown.monitor.get_or_init(KernelThread::current);
+        Self {
+            announced: Phase::Running,
+            outlived_cancel: 0,
+            fewest_alive: usize::MAX,
+            last_progress: Instant::now(),
+        }
+    }
+
+    pub(super) fn advance(&mut self, scheduler: &Scheduler, poller: &Poller, now: Instant) {
+        if matches!(scheduler.phase(), Phase::Running | Phase::Stopped) {
+            return;
+        }
+        let tasks = scheduler.stats().tasks;
+        let overdue = scheduler.shutdown.deadline.lock().is_some_and(|deadline| deadline <= now);
+        if scheduler.phase() == Phase::Cancelling && (overdue || tasks.alive == 0) {
+            self.outlived_cancel = tasks.alive;
+            scheduler.enter(Phase::Unwinding);
+        }
+        if self.announced < scheduler.phase() {
+            self.announced = scheduler.phase();
+            scheduler.pool.fibers().into_iter().for_each(Wake::wake);
+            self.last_progress = Instant::now();
+        }
+        if tasks.alive < self.fewest_alive {
+            (self.fewest_alive, self.last_progress) = (tasks.alive, Instant::now());
+        }
+        let grace = if tasks.blocking + tasks.unannounced >= tasks.alive { DETACHED_GRACE } else { GRACE };
+        if self.announced == Phase::Unwinding && (tasks.alive == 0 || self.last_progress + grace <= now) {
+            self.stop(scheduler, poller);
+        }
+    }
+
+    fn stop(&self, scheduler: &Scheduler, poller: &Poller) {
+        scheduler.enter(Phase::Stopped);
+        scheduler.idle.roster().stop();
+        for processor in &scheduler.processors {
+            processor.core.lock().disown();
+        }
+        while let Some(sleeper) = { scheduler.idle.roster().dismiss() } {
+            sleeper.parker.unpark();
+        }
+        poller.interrupt();
+        let mut woken = Vec::new();
+        poller.shut_down(&mut woken);
+        woken.into_iter().for_each(Waker::wake);
+
+        let mut left = scheduler.abandon_queued();
+        left.extend(
+            scheduler.pool.fibers().iter().filter_map(|fiber| fiber.job()).filter(|job| !job.is_finished()),
+        );
+        let holding_threads = left.iter().any(|job| !job.is_over());
+        *scheduler.shutdown.leftovers.lock() =
+            Some(Leftovers { outlived_cancel: self.outlived_cancel, left, holding_threads });
+    }
+
+    /// The last step, once the workers have gone.
+    pub(super) fn finish(self, scheduler: &Scheduler) {
+        scheduler.abandon_queued();
+    }
+}

@@ -1,0 +1,67 @@
+//! Blocking an OS thread.
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::task::Wake;
+use std::time::{Duration, Instant};
+
+/// Who wakes a futex. The two kinds do not hear each other.
+#[derive(Clone, Copy)]
+#[repr(i32)]
+pub(crate) enum WokenBy {
+    ThisProcess = libc::FUTEX_PRIVATE_FLAG,
+    /// The kernel, as it clears a word when a thread exits.
+    ThreadExit = 0,
+}
+
+/// Blocks while `word` holds `expected`, at most for `timeout`. May return for no reason.
+pub(crate) fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>, by: WokenBy) {
+    let timeout = timeout.and_then(|timeout| {
+        Some(libc::timespec {
+            tv_sec: timeout.as_secs().try_into().ok()?,
+            tv_nsec: timeout.subsec_nanos().into(),
+        })
+    });
+    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: `word` is live, and `timeout` is null or points to a live local.
+    unsafe { libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAIT | by as i32, expected, timeout) };
+}
+
+pub(crate) fn wake_one(word: &AtomicU32) {
+    // SAFETY: the kernel uses the address only as a key.
+    unsafe { libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1) };
+}
+
+/// Blocks one thread until it is unparked. An unpark that comes first is remembered.
+///
+/// Not `std::thread::park`, whose token belongs to the user's code.
+#[derive(Default)]
+pub(crate) struct Parker(AtomicU32);
+
+const AWAKE: u32 = 0;
+const NOTIFIED: u32 = 1;
+const ASLEEP: u32 = 2;
+
+impl Parker {
+    /// May return early for no reason.
+    pub(crate) fn park(&self, deadline: Option<Instant>) {
+        if self.0.compare_exchange(AWAKE, ASLEEP, Relaxed, Relaxed).is_ok() {
+            let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            wait(&self.0, ASLEEP, timeout, WokenBy::ThisProcess);
+        }
+        self.0.swap(AWAKE, Acquire);
+    }
+
+    pub(crate) fn unpark(&self) {
+        if self.0.swap(NOTIFIED, Release) == ASLEEP {
+            wake_one(&self.0);
+        }
+    }
+}
+
+impl Wake for Parker {
+    fn wake(self: Arc<Self>) {
+        self.unpark();
+    }
+}

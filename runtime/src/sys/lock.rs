@@ -1,0 +1,79 @@
+//! The lock under the runtime's own short critical sections.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::time::Duration;
+use std::{hint, thread};
+
+/// Costs one atomic exchange, where a futex lock costs two, because unlocking wakes nobody: a
+/// waiter spins, then yields, then naps. So never hold it across a switch or user code.
+#[derive(Default)]
+pub(crate) struct Lock<T> {
+    held: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: `held` lets one thread at a time reach the value.
+unsafe impl<T: Send> Sync for Lock<T> {}
+impl<T> std::panic::RefUnwindSafe for Lock<T> {}
+
+impl<T> Lock<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> LockGuard<'_, T> {
+        if self.held.swap(true, Acquire) {
+            acquire_contended(&self.held);
+        }
+        LockGuard { lock: self, borrow: PhantomData }
+    }
+}
+
+#[cold]
+fn acquire_contended(held: &AtomicBool) {
+    for attempt in 0_u64.. {
+        match attempt {
+            0..8 => (0..1 << attempt).for_each(|_| hint::spin_loop()),
+            8..64 => thread::yield_now(),
+            // Yielding does not help a holder of lower priority.
+            _ => thread::sleep(Duration::from_micros(50)),
+        }
+        if !held.load(Relaxed) && !held.swap(true, Acquire) {
+            return;
+        }
+    }
+}
+
+pub(crate) struct LockGuard<'a, T> {
+    lock: &'a Lock<T>,
+    borrow: PhantomData<&'a mut T>,
+}
+
+impl<T> Deref for LockGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the guard holds the lock.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for LockGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the guard holds the lock.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for LockGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.lock.held.store(false, Release);
+    }
+}

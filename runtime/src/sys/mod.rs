@@ -1,0 +1,39 @@
+//! Thin wrappers over Linux. Nothing here knows of tasks.
+
+pub(crate) mod futex;
+pub(crate) mod limits;
+mod lock;
+pub(crate) mod socket;
+pub(crate) mod stack;
+pub(crate) mod thread;
+
+pub(crate) use lock::{Lock, LockGuard};
+
+use std::io;
+
+/// Turns a C call's -1 into the error that it stands for.
+pub(crate) fn check<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
+    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Writes to standard error without std's lock, which a parked task may hold. Does not allocate,
+/// so a signal handler may call it.
+pub(crate) fn write_to_stderr(message: std::fmt::Arguments<'_>) {
+    use io::Write;
+    let mut line = io::Cursor::new([0; 1024]);
+    if writeln!(line, "greenroom: {message}").is_err() {
+        line.get_mut()[1020..].copy_from_slice(b"...\n");
+    }
+    // SAFETY: the cursor's position is within its buffer.
+    unsafe { libc::write(libc::STDERR_FILENO, line.get_ref().as_ptr().cast(), line.position() as usize) };
+}
+
+/// Runs a closure when dropped, on return and on unwinding alike.
+pub(crate) struct Defer<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for Defer<F> {
+    #[inline]
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}

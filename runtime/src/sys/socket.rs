@@ -1,0 +1,48 @@
+//! Socket calls that never block, whatever the descriptor's own flags say.
+//!
+//! `O_NONBLOCK` is shared with every duplicate of a descriptor. `MSG_DONTWAIT` is not.
+
+use super::check;
+use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, c_int};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+/// The kernel refuses more slices than this in one call.
+pub(crate) const MAX_SLICES: usize = libc::UIO_MAXIOV as usize;
+
+#[inline]
+pub(crate) fn receive(fd: BorrowedFd<'_>, buffer: &mut [u8], flags: c_int) -> io::Result<usize> {
+    // SAFETY: the kernel writes at most `buffer.len()` bytes.
+    let count =
+        unsafe { libc::recv(fd.as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), flags | MSG_DONTWAIT) };
+    Ok(check(count)? as usize)
+}
+
+#[inline]
+pub(crate) fn send(fd: BorrowedFd<'_>, buffer: &[u8]) -> io::Result<usize> {
+    // SAFETY: the kernel reads at most `buffer.len()` bytes.
+    let count = unsafe {
+        libc::send(fd.as_raw_fd(), buffer.as_ptr().cast(), buffer.len(), MSG_DONTWAIT | MSG_NOSIGNAL)
+    };
+    Ok(check(count)? as usize)
+}
+
+pub(crate) fn receive_vectored(fd: BorrowedFd<'_>, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+    let mut message = message(buffers.as_mut_ptr().cast(), buffers.len());
+    // SAFETY: an `IoSliceMut` is laid out as an `iovec`, and describes memory that we may write.
+    Ok(check(unsafe { libc::recvmsg(fd.as_raw_fd(), &mut message, MSG_DONTWAIT) })? as usize)
+}
+
+pub(crate) fn send_vectored(fd: BorrowedFd<'_>, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+    let message = message(buffers.as_ptr().cast_mut().cast(), buffers.len());
+    // SAFETY: an `IoSlice` is laid out as an `iovec`, and the kernel only reads.
+    Ok(check(unsafe { libc::sendmsg(fd.as_raw_fd(), &message, MSG_DONTWAIT | MSG_NOSIGNAL) })? as usize)
+}
+
+fn message(slices: *mut libc::iovec, count: usize) -> libc::msghdr {
+    // SAFETY: all zeroes is a message with no address and no control data.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    message.msg_iov = slices;
+    message.msg_iovlen = count.min(MAX_SLICES) as _;
+    message
+}

@@ -1,0 +1,157 @@
+//! Guarded stacks, cut from slabs so that half a million of them take few mappings.
+
+use super::{Lock, check};
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::{Arc, LazyLock, Weak};
+use std::{fs, io, ptr};
+
+/// Makes pages fault without splitting the mapping. Linux 6.13 and later.
+const MADV_GUARD_INSTALL: libc::c_int = 102;
+const SLAB_BYTES: usize = 16 << 20;
+const MAX_STACKS_PER_SLAB: usize = 64;
+
+/// Mappings spent on `mprotect` guards, by every runtime in the process.
+static GUARD_MAPPINGS: AtomicUsize = AtomicUsize::new(0);
+static MAX_MAP_COUNT: LazyLock<usize> = LazyLock::new(|| {
+    let setting = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
+    setting.trim().parse().unwrap_or(65_530)
+});
+
+pub(crate) fn page_size() -> usize {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
+
+/// A source of stacks of one size.
+pub(crate) struct Stacks {
+    /// The distance between stacks: the size and a guard page.
+    stride: usize,
+    /// Slabs that have a free slot.
+    open: Lock<Vec<Weak<Slab>>>,
+}
+
+/// Unmapped, with its page tables, when its last stack is dropped.
+struct Slab {
+    source: Arc<Stacks>,
+    memory: Range<usize>,
+    guard_mappings: usize,
+    /// Locked after `Stacks::open`.
+    free_slots: Lock<Vec<usize>>,
+}
+
+/// Zeroed memory with a guard page below it.
+pub(crate) struct Stack {
+    slab: Arc<Slab>,
+    guard: usize,
+}
+
+impl Stacks {
+    pub(crate) fn new(size: usize) -> Arc<Self> {
+        let stride = size.next_multiple_of(page_size()) + page_size();
+        Arc::new(Self { stride, open: Lock::default() })
+    }
+
+    pub(crate) fn allocate(self: &Arc<Self>) -> io::Result<Stack> {
+        loop {
+            if let Some(stack) = self.take_free_slot() {
+                return Ok(stack);
+            }
+            let slab = Arc::new(Slab::map(self)?);
+            self.open.lock().push(Arc::downgrade(&slab));
+            if let Some(stack) = self.take_free_slot() {
+                return Ok(stack);
+            }
+        }
+    }
+
+    fn take_free_slot(&self) -> Option<Stack> {
+        let mut open = self.open.lock();
+        while let Some(entry) = open.pop() {
+            let Some(slab) = entry.upgrade() else { continue };
+            let mut free_slots = slab.free_slots.lock();
+            let guard = free_slots.pop().expect("an open slab has a free slot");
+            if !free_slots.is_empty() {
+                open.push(entry);
+            }
+            drop(free_slots);
+            return Some(Stack { slab, guard });
+        }
+        None
+    }
+}
+
+impl Slab {
+    fn map(source: &Arc<Stacks>) -> io::Result<Self> {
+        let length = (SLAB_BYTES / source.stride).clamp(1, MAX_STACKS_PER_SLAB) * source.stride;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
+        // SAFETY: a new anonymous mapping overlaps nothing.
+        let start =
+            unsafe { libc::mmap(ptr::null_mut(), length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+        let start = check(start as isize).map_err(|error| {
+            let limits = "see `ulimit -v`, vm.overcommit_memory and vm.max_map_count";
+            io::Error::new(error.kind(), format!("mmap of {length} bytes failed: {error}; {limits}"))
+        })? as usize;
+        let memory = start..start + length;
+        let guards = memory.clone().step_by(source.stride);
+        let free_slots = Lock::new(guards.clone().collect());
+        let mut slab = Self { source: Arc::clone(source), memory, guard_mappings: 0, free_slots };
+        // SAFETY: the mapping is ours. A huge page would make each touched stack resident whole.
+        unsafe { libc::madvise(start as _, length, libc::MADV_NOHUGEPAGE) };
+        for guard in guards {
+            slab.install_guard(guard)?;
+        }
+        Ok(slab)
+    }
+
+    fn install_guard(&mut self, page: usize) -> io::Result<()> {
+        // SAFETY: the page is in this slab, and holds nothing.
+        if unsafe { libc::madvise(page as _, page_size(), MADV_GUARD_INSTALL) } == 0 {
+            return Ok(());
+        }
+        // Stop short of the kernel's limit, at which `malloc` would fail too and abort the process.
+        self.guard_mappings += 2;
+        let within_limit = GUARD_MAPPINGS.fetch_add(2, Relaxed) < *MAX_MAP_COUNT / 8 * 7;
+        // SAFETY: as above.
+        if within_limit && unsafe { libc::mprotect(page as _, page_size(), libc::PROT_NONE) } == 0 {
+            return Ok(());
+        }
+        let cause = format!(
+            "each stack takes two of vm.max_map_count's {} mappings; raise it, or use Linux 6.13 or later",
+            *MAX_MAP_COUNT
+        );
+        Err(io::Error::new(io::ErrorKind::OutOfMemory, cause))
+    }
+}
+
+impl Drop for Slab {
+    fn drop(&mut self) {
+        // SAFETY: every stack holds its slab, so none is left.
+        unsafe { libc::munmap(self.memory.start as _, self.memory.len()) };
+        GUARD_MAPPINGS.fetch_sub(self.guard_mappings, Relaxed);
+    }
+}
+
+impl Stack {
+    pub(crate) fn guard(&self) -> Range<usize> {
+        self.guard..self.guard + page_size()
+    }
+
+    pub(crate) fn top(&self) -> usize {
+        self.guard + self.slab.source.stride
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        let bottom = self.guard().end;
+        // SAFETY: the memory is this stack's alone.
+        unsafe { libc::madvise(bottom as _, self.top() - bottom, libc::MADV_DONTNEED) };
+        let mut open = self.slab.source.open.lock();
+        let mut free_slots = self.slab.free_slots.lock();
+        if free_slots.is_empty() {
+            open.push(Arc::downgrade(&self.slab));
+        }
+        free_slots.push(self.guard);
+    }
+}

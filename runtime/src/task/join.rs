@@ -1,0 +1,98 @@
+//! Waiting for a task's result.
+
+use super::Task;
+use crate::Cancelled;
+use crate::scheduler::{Active, Outcome, Scheduler, Signal};
+use crate::wait::{Limit, Stop, Waiter};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::{fmt, thread};
+
+/// The right to wait for a task and take its result, as [`std::thread::JoinHandle`].
+///
+/// Dropping it lets the task run on. Async code can `.await` it.
+pub struct JoinHandle<T> {
+    outcome: Outcome<T>,
+    /// The address of the task's scheduler.
+    home: usize,
+}
+
+impl<T> JoinHandle<T> {
+    #[inline]
+    pub(crate) fn start(scheduler: &Arc<Scheduler>, outcome: Outcome<T>) -> Self {
+        scheduler.spawn(Arc::clone(outcome.job()));
+        Self { outcome, home: scheduler.address() }
+    }
+
+    /// Parks until the task ends. The error is the payload of its panic, or a
+    /// [`ShutDown`](super::ShutDown) if its runtime's shutdown ended it.
+    #[inline]
+    pub fn join(mut self) -> thread::Result<T> {
+        _ = self.wait(Limit::NONE);
+        self.outcome.take().expect("the task's result was already awaited")
+    }
+
+    /// Parks until the task ends, so that [`join`](Self::join) returns at once, or until the caller
+    /// is cancelled or its deadline passes. The task itself runs on.
+    pub fn wait_cancellable(&mut self) -> Result<(), Cancelled> {
+        self.wait(Limit::CANCEL).map_err(Stop::into_cancelled)
+    }
+
+    /// Makes the task's cancellable waits fail from now on, with [`Cancelled::Requested`]. The task
+    /// still runs, and still has a result.
+    pub fn cancel(&self) {
+        self.outcome.job().signal(Signal::Cancelled);
+    }
+
+    /// Whether [`join`](Self::join) would return at once.
+    pub fn is_finished(&self) -> bool {
+        self.outcome.job().is_over()
+    }
+
+    /// The task.
+    pub fn task(&self) -> &Task {
+        Task::from_ref(self.outcome.job())
+    }
+
+    /// The same as [`task`](Self::task), under std's name.
+    pub fn thread(&self) -> &Task {
+        self.task()
+    }
+
+    #[inline]
+    pub(crate) fn wait(&mut self, limit: Limit) -> Result<(), Stop> {
+        if self.is_finished() { Ok(()) } else { wait_for(self.outcome.job(), self.home, limit) }
+    }
+}
+
+fn wait_for(job: &Arc<crate::scheduler::Job>, home: usize, limit: Limit) -> Result<(), Stop> {
+    let waiter = Waiter::current();
+    job.watch(waiter.waker());
+    if !job.is_claimed() && matches!(waiter, Waiter::Task) {
+        Active::with(|active| {
+            active.filter(|active| active.scheduler().address() == home).map(|active| active.promote(job))
+        });
+    }
+    waiter.until(limit, || job.is_over().then_some(()))
+}
+
+impl<T> Future for JoinHandle<T> {
+    type Output = thread::Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if !self.is_finished() {
+            self.outcome.job().watch(context.waker().clone());
+        }
+        self.outcome.take().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<T> Unpin for JoinHandle<T> {}
+impl<T> std::panic::UnwindSafe for JoinHandle<T> {}
+
+impl<T> fmt::Debug for JoinHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("JoinHandle").field(self.task()).finish()
+    }
+}

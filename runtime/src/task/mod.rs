@@ -1,0 +1,65 @@
+//! Tasks, with the API of [`std::thread`].
+//!
+//! A task is a closure that runs on a stack of its own. When it waits it is parked, and its OS
+//! thread runs another. Every function here also works on a plain thread, which then blocks.
+
+mod builder;
+mod current;
+mod join;
+
+pub use crate::scheduler::ShutDown;
+pub use builder::Builder;
+pub use current::{Task, TaskId, current, park, park_timeout};
+pub use join::JoinHandle;
+pub use std::thread::{Result, panicking};
+
+use crate::Cancelled;
+use crate::wait::{self, Limit, cancel};
+use std::time::{Duration, Instant};
+
+/// Starts a task, in the caller's runtime or else in a default one that starts on first use.
+///
+/// A panic ends that task alone, and comes back from [`JoinHandle::join`].
+///
+/// ```
+/// let sum = greenroom::spawn(|| (1..=10).sum::<u32>());
+/// assert_eq!(sum.join().unwrap(), 55);
+/// ```
+///
+/// # Panics
+/// If the default runtime is needed and cannot start. [`Builder::spawn`] returns that error.
+#[inline]
+#[track_caller]
+pub fn spawn<F, T>(f: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    match Builder::new().spawn(f) {
+        Ok(handle) => handle,
+        Err(error) => panic!("failed to spawn a task: {error}"),
+    }
+}
+
+/// Lets the other tasks that are ready run first.
+#[inline]
+pub fn yield_now() {
+    wait::give_way();
+    cancel::unwind_if_shutting_down();
+}
+
+/// Parks for at least `duration`. Cancellation does not shorten it.
+pub fn sleep(duration: Duration) {
+    _ = wait::sleep(Limit::after(duration));
+    wait::spend_budget();
+}
+
+/// Parks until `deadline` or later. Cancellation does not shorten it.
+pub fn sleep_until(deadline: Instant) {
+    sleep(deadline.saturating_duration_since(Instant::now()));
+}
+
+/// As [`sleep`], but ends early if the task is cancelled or its deadline passes.
+pub fn sleep_cancellable(duration: Duration) -> std::result::Result<(), Cancelled> {
+    wait::sleep(Limit::after(duration).or_cancel()).inspect(|()| wait::spend_budget())
+}

@@ -1,0 +1,223 @@
+//! The deadline and the cancellation that a task carries, and that every cancellable wait obeys.
+//!
+//! They live in a thread-local, which a task has to itself. So they work on plain threads too.
+
+use super::token::{CancelToken, Subscription};
+use super::{Waiter, earlier};
+use crate::scheduler::{Active, Phase, ShutDown, Signal};
+use crate::sys::Defer;
+use std::cell::{Cell, RefCell};
+use std::mem::{self, ManuallyDrop};
+use std::time::{Duration, Instant};
+use std::{error, fmt, io, panic, thread};
+
+thread_local! {
+    static CARRIED: Cell<Carried> = const { Cell::new(Carried::NOTHING) };
+    /// Always empty between tasks, so it needs no destructor. Counts only while `has_token` is set.
+    static TOKEN: RefCell<ManuallyDrop<Option<Attached>>> = const { RefCell::new(ManuallyDrop::new(None)) };
+}
+
+#[derive(Clone, Copy)]
+struct Carried {
+    deadline: Option<Instant>,
+    has_token: bool,
+    /// Hides `JoinHandle::cancel` and the runtime's shutdown.
+    shielded: bool,
+}
+
+impl Carried {
+    const NOTHING: Self = Self { deadline: None, has_token: false, shielded: false };
+
+    #[inline]
+    fn during<R>(self, f: impl FnOnce() -> R) -> R {
+        let outer = CARRIED.replace(self);
+        let _restore = Defer(|| CARRIED.set(outer));
+        f()
+    }
+}
+
+struct Attached {
+    token: CancelToken,
+    /// Made at the first park, so that code which never waits does not touch a shared token.
+    subscription: Option<Subscription>,
+}
+
+/// Why a wait ended early.
+///
+/// An I/O call returns it inside an [`io::Error`], of kind [`TimedOut`](io::ErrorKind::TimedOut)
+/// for a deadline and [`Other`](io::ErrorKind::Other) otherwise. [`Cancelled::of`] finds it there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cancelled {
+    /// The deadline of [`with_timeout`] or [`with_deadline`] passed.
+    Deadline,
+    /// The task, or a [`CancelToken`] that it runs under, was cancelled.
+    Requested,
+    /// The runtime is shutting down.
+    Shutdown,
+}
+
+impl Cancelled {
+    /// The cancellation that caused `error`, if one did.
+    pub fn of(error: &io::Error) -> Option<Self> {
+        error.get_ref()?.downcast_ref().copied()
+    }
+}
+
+impl fmt::Display for Cancelled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Deadline => "the task's deadline passed",
+            Self::Requested => "the task was cancelled",
+            Self::Shutdown => "the runtime is shutting down",
+        })
+    }
+}
+
+impl error::Error for Cancelled {}
+
+impl From<Cancelled> for io::Error {
+    fn from(cancelled: Cancelled) -> Self {
+        // Never `Interrupted`, which `read_exact` and `write_all` would retry.
+        let kind =
+            if cancelled == Cancelled::Deadline { io::ErrorKind::TimedOut } else { io::ErrorKind::Other };
+        Self::new(kind, cancelled)
+    }
+}
+
+/// Runs `f` with a deadline `timeout` from now. See [`with_deadline`].
+///
+/// ```
+/// use greenroom::net::TcpListener;
+/// use std::{io::ErrorKind, time::Duration};
+///
+/// let listener = TcpListener::bind("127.0.0.1:0")?;
+/// let accepted = greenroom::with_timeout(Duration::from_millis(10), || listener.accept());
+/// assert_eq!(accepted.unwrap_err().kind(), ErrorKind::TimedOut);
+/// # std::io::Result::Ok(())
+/// ```
+#[inline]
+pub fn with_timeout<R>(timeout: Duration, f: impl FnOnce() -> R) -> R {
+    with_optional_deadline(Instant::now().checked_add(timeout), f)
+}
+
+/// Runs `f` with a deadline, after which every cancellable wait inside it fails with
+/// [`Cancelled::Deadline`], however deep in a library it is. Of nested deadlines the earliest holds.
+///
+/// Socket calls and the methods named `…_cancellable` are cancellable. Tasks that [`scope`] starts
+/// inherit the deadline; those that [`spawn`] starts do not.
+///
+/// [`scope`]: crate::scope
+/// [`spawn`]: crate::spawn
+#[inline]
+pub fn with_deadline<R>(deadline: Instant, f: impl FnOnce() -> R) -> R {
+    with_optional_deadline(Some(deadline), f)
+}
+
+#[inline]
+fn with_optional_deadline<R>(deadline: Option<Instant>, f: impl FnOnce() -> R) -> R {
+    let outer = CARRIED.get();
+    Carried { deadline: earlier(outer.deadline, deadline), ..outer }.during(f)
+}
+
+/// Runs `f` out of reach of every deadline and cancellation outside it, so that clean-up can wait.
+///
+/// A runtime's shutdown does not unwind it either, but only waits for it for a short grace. A
+/// deadline or token set inside `f` works as usual.
+#[inline]
+pub fn shield<R>(f: impl FnOnce() -> R) -> R {
+    Carried { shielded: true, ..Carried::NOTHING }.during(f)
+}
+
+/// Fails if the task has been cancelled or its deadline has passed. For loops that never wait.
+#[inline]
+pub fn check_cancelled() -> Result<(), Cancelled> {
+    check().map(drop)
+}
+
+impl CancelToken {
+    /// Runs `f` so that, once this token is cancelled, every cancellable wait inside it fails with
+    /// [`Cancelled::Requested`]. Tokens and deadlines from further out still apply.
+    ///
+    /// ```
+    /// use greenroom::{CancelToken, Cancelled, task};
+    /// use std::time::Duration;
+    ///
+    /// let token = CancelToken::new();
+    /// let sleeper = greenroom::spawn({
+    ///     let token = token.clone();
+    ///     move || token.run(|| task::sleep_cancellable(Duration::MAX))
+    /// });
+    /// token.cancel();
+    /// assert_eq!(sleeper.join().unwrap(), Err(Cancelled::Requested));
+    /// ```
+    pub fn run<R>(&self, f: impl FnOnce() -> R) -> R {
+        let token = current_token().map_or_else(|| self.clone(), |outer| Self::below([outer, self.clone()]));
+        let swap = |attached| TOKEN.with_borrow_mut(|slot| mem::replace(&mut **slot, attached));
+        let mut outer = swap(Some(Attached { token, subscription: None }));
+        let _restore = Defer(|| drop(swap(outer.take())));
+        Carried { has_token: true, ..CARRIED.get() }.during(f)
+    }
+}
+
+fn with_attached<R>(f: impl FnOnce(&mut Attached) -> R) -> Option<R> {
+    CARRIED.get().has_token.then(|| TOKEN.with_borrow_mut(|attached| attached.as_mut().map(f)))?
+}
+
+pub(crate) fn current_token() -> Option<CancelToken> {
+    with_attached(|attached| attached.token.clone())
+}
+
+/// Fails, after letting others run, if the caller is cancelled. Otherwise returns its deadline.
+#[inline]
+pub(crate) fn check() -> Result<Option<Instant>, Cancelled> {
+    let carried = CARRIED.get();
+    let from_outside = |active: &Active<'_>| {
+        if active.scheduler().phase() != Phase::Running {
+            return Some(Cancelled::Shutdown);
+        }
+        active.job().has(Signal::Cancelled).then_some(Cancelled::Requested)
+    };
+    let cause = Active::with(|active| active.filter(|_| !carried.shielded).and_then(from_outside))
+        .or_else(|| with_attached(|attached| attached.token.is_cancelled())?.then_some(Cancelled::Requested))
+        .or_else(|| (carried.deadline? <= Instant::now()).then_some(Cancelled::Deadline));
+    cause.map_or(Ok(carried.deadline), |cause| Err(deliver(cause)))
+}
+
+#[cold]
+fn deliver(cause: Cancelled) -> Cancelled {
+    let ignored_before = |active: &Active<'_>| active.job().raise(Signal::WarnedOfShutdown);
+    if cause == Cancelled::Shutdown && Active::with(|active| active.is_some_and(ignored_before)) {
+        unwind_if_shutting_down();
+    }
+    // A loop that ignores the error must not keep its processor.
+    super::give_way();
+    cause
+}
+
+/// Has cancellation wake `waiter`. Check for it afterwards.
+#[inline]
+pub(super) fn subscribe(waiter: &Waiter) {
+    if !CARRIED.get().shielded {
+        Active::with(|active| {
+            active.inspect(|active| active.job().ensure_listener(|| active.waker())).map(drop)
+        });
+    }
+    with_attached(|Attached { token, subscription }| {
+        subscription.get_or_insert_with(|| token.subscribe(waiter.waker()));
+    });
+}
+
+/// Ends the task with an ordinary unwind if its runtime has stopped waiting for it to return.
+#[inline]
+pub(crate) fn unwind_if_shutting_down() {
+    #[cold]
+    fn unwind() {
+        if cfg!(panic = "unwind") && !CARRIED.get().shielded && !thread::panicking() {
+            panic::resume_unwind(Box::new(ShutDown));
+        }
+    }
+    if Active::with(|active| active.is_some_and(|active| active.scheduler().phase() >= Phase::Unwinding)) {
+        unwind();
+    }
+}

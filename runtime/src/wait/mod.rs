@@ -1,0 +1,184 @@
+//! Waiting, written once. Everything that waits hands out a [`Waiter`]'s waker, then loops: it looks
+//! at its condition and parks. A task gives up its thread; a plain thread blocks.
+//!
+//! A park can end for no reason, and can unwind when the runtime shuts down. So each wait keeps its
+//! place in a guard, whose destructor withdraws it.
+
+pub(crate) mod cancel;
+pub(crate) mod token;
+
+use crate::scheduler::Active;
+use crate::sys::futex::Parker;
+use cancel::Cancelled;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+/// How often a thread looks at its cancel token while it waits where no waker reaches it.
+pub(crate) const DEAF_INTERVAL: Duration = Duration::from_millis(10);
+
+thread_local! {
+    static PARKER: Arc<Parker> = Arc::default();
+}
+
+/// What ends a wait besides its condition.
+#[derive(Clone, Copy)]
+pub(crate) struct Limit {
+    pub deadline: Option<Instant>,
+    /// Whether the task's own deadline and cancellation apply.
+    pub cancellable: bool,
+}
+
+impl Limit {
+    pub(crate) const NONE: Self = Self { deadline: None, cancellable: false };
+    pub(crate) const CANCEL: Self = Self { deadline: None, cancellable: true };
+
+    pub(crate) fn at(deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), cancellable: false }
+    }
+
+    /// A timeout too long for the clock is none.
+    pub(crate) fn after(timeout: Duration) -> Self {
+        Self { deadline: Instant::now().checked_add(timeout), cancellable: false }
+    }
+
+    pub(crate) fn or_cancel(self) -> Self {
+        Self { cancellable: true, ..self }
+    }
+
+    /// Fails if the wait is over. Otherwise returns when it must next look at the clock.
+    #[inline]
+    pub(crate) fn check(self) -> Result<Option<Instant>, Stop> {
+        let carried = if self.cancellable { cancel::check()? } else { None };
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Err(Stop::TimedOut);
+        }
+        Ok(earlier(self.deadline, carried))
+    }
+}
+
+#[inline]
+pub(crate) fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
+    }
+}
+
+/// Why a wait ended without its condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    TimedOut,
+    Cancelled(Cancelled),
+}
+
+impl From<Cancelled> for Stop {
+    fn from(cancelled: Cancelled) -> Self {
+        Self::Cancelled(cancelled)
+    }
+}
+
+impl Stop {
+    /// For a wait that had no deadline of its own.
+    pub(crate) fn into_cancelled(self) -> Cancelled {
+        match self {
+            Self::Cancelled(cancelled) => cancelled,
+            Self::TimedOut => Cancelled::Deadline,
+        }
+    }
+}
+
+/// The caller, as something that can be parked and woken.
+pub(crate) enum Waiter {
+    Task,
+    Thread(Arc<Parker>),
+    /// A thread in its thread-locals' destructors, which the waker that a token holds cannot reach.
+    Exiting(Arc<Parker>),
+}
+
+impl Waiter {
+    #[inline]
+    pub(crate) fn current() -> Self {
+        if Active::with(|active| active.is_some_and(Active::can_park)) { Self::Task } else { Self::thread() }
+    }
+
+    fn thread() -> Self {
+        PARKER.try_with(Arc::clone).map_or_else(|_| Self::Exiting(Arc::default()), Self::Thread)
+    }
+
+    #[inline]
+    pub(crate) fn waker(&self) -> Waker {
+        match self {
+            Self::Task => with_task(|active| active.waker()),
+            Self::Thread(parker) | Self::Exiting(parker) => Arc::clone(parker).into(),
+        }
+    }
+
+    /// Fails at once if `limit` has been reached, so the caller always looks at its condition once
+    /// more after the deadline has woken it.
+    #[inline]
+    pub(crate) fn park(&self, limit: Limit) -> Result<(), Stop> {
+        if limit.cancellable {
+            cancel::subscribe(self);
+        } else {
+            cancel::unwind_if_shutting_down();
+        }
+        match (self, limit.check()?) {
+            (Self::Task, None) => with_task(|active| active.park()),
+            (_, deadline) => self.park_until(deadline),
+        }
+        Ok(())
+    }
+
+    fn park_until(&self, deadline: Option<Instant>) {
+        match self {
+            Self::Task => with_task(|active| {
+                let _timer = deadline.map(|deadline| active.set_timer(deadline));
+                active.park();
+            }),
+            Self::Thread(parker) => parker.park(deadline),
+            Self::Exiting(parker) => parker.park(earlier(deadline, Some(Instant::now() + DEAF_INTERVAL))),
+        }
+    }
+
+    /// Parks until `condition` gives a value.
+    #[inline]
+    pub(crate) fn until<T>(&self, limit: Limit, mut condition: impl FnMut() -> Option<T>) -> Result<T, Stop> {
+        loop {
+            if let Some(value) = condition() {
+                return Ok(value);
+            }
+            self.park(limit)?;
+        }
+    }
+}
+
+#[inline]
+fn with_task<R>(f: impl FnOnce(&Active<'_>) -> R) -> R {
+    Active::with(|active| f(active.expect("a task's waiter stays on its task")))
+}
+
+/// Lets other tasks run now and then. For calls that may never have to wait.
+#[inline]
+pub(crate) fn spend_budget() {
+    if Active::with(|active| active.is_some_and(Active::spend_budget)) {
+        cancel::unwind_if_shutting_down();
+    }
+}
+
+/// Lets other tasks, or threads, run.
+#[inline]
+pub(crate) fn give_way() {
+    Active::with(|active| match active {
+        Some(active) if active.can_park() => active.yield_now(),
+        _ => std::thread::yield_now(),
+    });
+}
+
+/// Waits until `limit`, and fails only if that was cancellation.
+pub(crate) fn sleep(limit: Limit) -> Result<(), Cancelled> {
+    match Waiter::current().until(limit, || None::<()>) {
+        Err(Stop::Cancelled(cancelled)) => Err(cancelled),
+        _ => Ok(()),
+    }
+}
