@@ -1,0 +1,3 @@
+module greenroom-benches
+
+go 1.25

@@ -1,0 +1,29 @@
+//! The parameters of one sample.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+/// What a child is to do. Go gets it as JSON, so no size is written down twice.
+#[derive(Clone, Copy, Serialize)]
+pub struct Job {
+    pub workload: &'static str,
+    pub processors: usize,
+    /// How much work there is, usually in operations. A multiple of `tasks`.
+    pub count: u64,
+    /// How many tasks or connections are at work together.
+    pub tasks: u64,
+    /// Of a channel or a semaphore, or in bytes of a buffer.
+    pub capacity: usize,
+    /// The length of a sleep or timeout, or the time between requests.
+    pub pause: Duration,
+    /// How long to idle afterwards, so that the harness can watch threads exit.
+    pub linger: Duration,
+}
+
+impl Job {
+    /// Each task's part of `count`.
+    pub fn share(self) -> u64 {
+        self.count / self.tasks
+    }
+}

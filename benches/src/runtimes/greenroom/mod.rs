@@ -1,0 +1,50 @@
+//! The workloads on greenroom, in modules by the part of it that they need.
+
+mod os;
+mod sync;
+mod tasks;
+mod tcp;
+
+use std::io;
+
+use greenroom::Runtime;
+use greenroom::task::JoinHandle;
+
+use crate::job::Job;
+use crate::measure::Report;
+
+/// A workload that none of these knows is shown as absent.
+const MODULES: &[Module] = &[os::run, sync::run, tasks::run, tcp::run];
+
+type Module = fn(&Runtime, Job) -> Option<Report>;
+
+pub fn run(job: Job) -> io::Result<Option<Report>> {
+    let runtime = Runtime::builder().processors(job.processors).build()?;
+    // Leaked, so that its threads can be watched after the sample.
+    let runtime = Box::leak(Box::new(runtime));
+    Ok(MODULES.iter().find_map(|run| run(runtime, job)))
+}
+
+fn start<T: Send + 'static>(
+    tasks: u64,
+    work: impl FnOnce(u64) -> T + Clone + Send + 'static,
+) -> Vec<JoinHandle<T>> {
+    let spawn = |index| {
+        let work = work.clone();
+        greenroom::spawn(move || work(index))
+    };
+    (0..tasks).map(spawn).collect()
+}
+
+fn join(handles: Vec<JoinHandle<()>>) {
+    for handle in handles {
+        handle.join().unwrap();
+    }
+}
+
+fn sum(handles: Vec<JoinHandle<u64>>) -> u64 {
+    handles
+        .into_iter()
+        .map(|handle| handle.join().unwrap())
+        .sum()
+}
