@@ -56,19 +56,11 @@ pub fn all() -> impl Iterator<Item = &'static Workload> {
 }
 
 const fn time(figure: &'static str, targets: &'static [Target]) -> Row {
-    Row {
-        figure,
-        unit: Unit::Nanoseconds,
-        targets,
-    }
+    Row { figure, unit: Unit::Nanoseconds, targets }
 }
 
 const fn threads(targets: &'static [Target]) -> Row {
-    Row {
-        figure: "threads",
-        unit: Unit::Threads,
-        targets,
-    }
+    Row { figure: "threads", unit: Unit::Threads, targets }
 }
 
 const BASE: Workload = Workload {
@@ -83,20 +75,8 @@ const BASE: Workload = Workload {
 };
 
 pub const MAIN: &[Workload] = &[
-    Workload {
-        name: "spawn",
-        count: 1_000_000,
-        tasks: 1_000,
-        rows: &[time("time", &[Best(2.0)])],
-        ..BASE
-    },
-    Workload {
-        name: "pingpong",
-        count: 1_000_000,
-        capacity: 1,
-        rows: &[time("time", &[Best(2.0)])],
-        ..BASE
-    },
+    Workload { name: "spawn", count: 1_000_000, tasks: 1_000, rows: &[time("time", &[Best(2.0)])], ..BASE },
+    Workload { name: "pingpong", count: 1_000_000, capacity: 1, rows: &[time("time", &[Best(2.0)])], ..BASE },
     Workload {
         name: "mpmc",
         count: 4_000_000,
@@ -105,19 +85,8 @@ pub const MAIN: &[Workload] = &[
         rows: &[time("time", &[Best(2.0)])],
         ..BASE
     },
-    Workload {
-        name: "mutex",
-        count: 5_000_000,
-        tasks: 50,
-        rows: &[time("time", &[Best(2.0)])],
-        ..BASE
-    },
-    Workload {
-        name: "skynet",
-        count: 1_000_000,
-        rows: &[time("time", &[Best(4.0)])],
-        ..BASE
-    },
+    Workload { name: "mutex", count: 5_000_000, tasks: 50, rows: &[time("time", &[Best(2.0)])], ..BASE },
+    Workload { name: "skynet", count: 1_000_000, rows: &[time("time", &[Best(4.0)])], ..BASE },
     Workload {
         name: "yield",
         count: 5_000_000,
@@ -125,13 +94,7 @@ pub const MAIN: &[Workload] = &[
         rows: &[time("time", &[Peer(3.0, Go), Peer(LEVEL, Tokio)])],
         ..BASE
     },
-    Workload {
-        name: "readfile",
-        count: 30_000,
-        capacity: 1024,
-        rows: &[time("time", &[Best(2.0)])],
-        ..BASE
-    },
+    Workload { name: "readfile", count: 30_000, capacity: 1024, rows: &[time("time", &[Best(2.0)])], ..BASE },
     Workload {
         name: "sleep",
         count: 500,
@@ -144,17 +107,10 @@ pub const MAIN: &[Workload] = &[
         count: 800,
         tasks: 2,
         pause: Duration::from_millis(1),
-        rows: &[
-            time("mean lateness", &[Peer(10.0, Go)]),
-            time("worst lateness", &[Peer(2.0, Go)]),
-        ],
+        rows: &[time("mean lateness", &[Peer(10.0, Go)]), time("worst lateness", &[Peer(2.0, Go)])],
         ..BASE
     },
-    Workload {
-        name: "syscall",
-        count: 2_000_000,
-        ..BASE
-    },
+    Workload { name: "syscall", count: 2_000_000, ..BASE },
     Workload {
         name: "nanosleep",
         count: 200,
@@ -175,10 +131,7 @@ pub const MAIN: &[Workload] = &[
         processors: Some(1),
         count: 1_000,
         tasks: 256,
-        rows: &[
-            time("server CPU", &[Peer(1.3, Go), Peer(LEVEL, Mio)]),
-            time("time", &[]),
-        ],
+        rows: &[time("server CPU", &[Peer(1.3, Go), Peer(LEVEL, Mio)]), time("time", &[])],
         ..BASE
     },
     Workload {
@@ -187,11 +140,7 @@ pub const MAIN: &[Workload] = &[
         pause: Duration::from_secs(1),
         rows: &[
             time("time", &[Peer(1.0 / 3.0, Go)]),
-            Row {
-                figure: "memory",
-                unit: Unit::Bytes,
-                targets: &[AtMost(10.0 * 1024.0)],
-            },
+            Row { figure: "memory", unit: Unit::Bytes, targets: &[AtMost(10.0 * 1024.0)] },
             time("second wave", &[Peer(2.0, Go)]),
         ],
         ..BASE
@@ -208,85 +157,24 @@ pub const MAIN: &[Workload] = &[
 ];
 
 pub const WIDE: &[Workload] = &[
-    Workload {
-        name: "select",
-        count: 2_000_000,
-        tasks: 4,
-        capacity: 128,
-        ..BASE
-    },
-    Workload {
-        name: "rendezvous",
-        count: 1_000_000,
-        capacity: 0,
-        ..BASE
-    },
-    Workload {
-        name: "unbounded",
-        count: 4_000_000,
-        tasks: 4,
-        ..BASE
-    },
-    Workload {
-        name: "rwlock",
-        count: 5_000_000,
-        tasks: 50,
-        ..BASE
-    },
-    Workload {
-        name: "semaphore",
-        count: 1_000_000,
-        tasks: 50,
-        capacity: 4,
-        ..BASE
-    },
-    Workload {
-        name: "scope",
-        count: 1_000_000,
-        tasks: 10,
-        ..BASE
-    },
-    Workload {
-        name: "timeout",
-        count: 500_000,
-        capacity: 1,
-        pause: Duration::from_secs(60),
-        ..BASE
-    },
-    Workload {
-        name: "accept",
-        count: 10_000,
-        tasks: 4,
-        ..BASE
-    },
-    Workload {
-        name: "bulk",
-        count: 16_384,
-        capacity: 64 * 1024,
-        ..BASE
-    },
-    Workload {
-        name: "udp",
-        count: 30_000,
-        capacity: 64,
-        ..BASE
-    },
+    Workload { name: "select", count: 2_000_000, tasks: 4, capacity: 128, ..BASE },
+    Workload { name: "rendezvous", count: 1_000_000, capacity: 0, ..BASE },
+    Workload { name: "unbounded", count: 4_000_000, tasks: 4, ..BASE },
+    Workload { name: "rwlock", count: 5_000_000, tasks: 50, ..BASE },
+    Workload { name: "semaphore", count: 1_000_000, tasks: 50, capacity: 4, ..BASE },
+    Workload { name: "scope", count: 1_000_000, tasks: 10, ..BASE },
+    Workload { name: "timeout", count: 500_000, capacity: 1, pause: Duration::from_secs(60), ..BASE },
+    Workload { name: "accept", count: 10_000, tasks: 4, ..BASE },
+    Workload { name: "bulk", count: 16_384, capacity: 64 * 1024, ..BASE },
+    Workload { name: "udp", count: 30_000, capacity: 64, ..BASE },
     Workload {
         name: "largefile",
         count: 2_048,
         capacity: 64 * 1024,
-        rows: &[
-            time("write", &[Peer(LEVEL, Go)]),
-            time("read", &[Peer(LEVEL, Go)]),
-        ],
+        rows: &[time("write", &[Peer(LEVEL, Go)]), time("read", &[Peer(LEVEL, Go)])],
         ..BASE
     },
-    Workload {
-        name: "process",
-        count: 600,
-        tasks: 4,
-        ..BASE
-    },
+    Workload { name: "process", count: 600, tasks: 4, ..BASE },
     Workload {
         name: "latency",
         driver: Driver::OpenLoop,
@@ -311,10 +199,5 @@ pub const WIDE: &[Workload] = &[
         ],
         ..BASE
     },
-    Workload {
-        name: "plainthread",
-        count: 20_000,
-        rows: &[time("time", &[Peer(LEVEL, Tokio)])],
-        ..BASE
-    },
+    Workload { name: "plainthread", count: 20_000, rows: &[time("time", &[Peer(LEVEL, Tokio)])], ..BASE },
 ];

@@ -33,11 +33,7 @@ pub struct Options {
     pub scale: f64,
 
     /// Runtimes to compare
-    #[arg(
-        long,
-        value_delimiter = ',',
-        default_value = "greenroom,go,tokio,may,mio"
-    )]
+    #[arg(long, value_delimiter = ',', default_value = "greenroom,go,tokio,may,mio")]
     pub runtimes: Vec<Runtime>,
 
     /// Seconds after which a sample is killed
@@ -81,7 +77,5 @@ impl Options {
 
 fn positive(text: &str) -> Result<f64, &'static str> {
     let number = text.parse().ok();
-    number
-        .filter(|number: &f64| number.is_finite() && *number > 0.0)
-        .ok_or("expected a number above zero")
+    number.filter(|number: &f64| number.is_finite() && *number > 0.0).ok_or("expected a number above zero")
 }

@@ -29,9 +29,7 @@ pub fn sample(
 ) -> Result<Option<(Report, Trace)>> {
     let job = workload.job(options);
     let mut command = Command::new(env::current_exe()?);
-    command
-        .args(options.child_arguments(runtime, workload))
-        .stdout(Stdio::piped());
+    command.args(options.child_arguments(runtime, workload)).stdout(Stdio::piped());
     let mut child = match driver {
         Driver::Wrk | Driver::OpenLoop => pinned(Side::Server, || command.spawn())?,
         _ => command.spawn()?,
@@ -43,11 +41,7 @@ pub fn sample(
     let outcome = thread::scope(|scope| {
         let (sender, outcome) = mpsc::channel();
         scope.spawn(move || sender.send(drive(driver, job, pid, stdout)));
-        let interval = if driver == Driver::Watch {
-            WATCH_INTERVAL
-        } else {
-            timeout
-        };
+        let interval = if driver == Driver::Watch { WATCH_INTERVAL } else { timeout };
         let start = Instant::now();
         let outcome = loop {
             if driver == Driver::Watch {
@@ -75,10 +69,7 @@ pub fn sample(
 
 fn drive(driver: Driver, job: Job, pid: u32, stdout: ChildStdout) -> Result<Option<Report>> {
     let mut stdout = BufReader::new(stdout);
-    let line = (&mut stdout)
-        .lines()
-        .next()
-        .ok_or("the child gave no report")??;
+    let line = (&mut stdout).lines().next().ok_or("the child gave no report")??;
     let Some(report): Option<Report> = serde_json::from_str(&line)? else {
         return Ok(None);
     };

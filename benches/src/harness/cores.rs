@@ -15,10 +15,7 @@ pub fn pinned<T: Send>(side: Side, work: impl FnOnce() -> T + Send) -> T {
     let core = cores[side as usize % cores.len()];
     thread::scope(|scope| {
         let thread = scope.spawn(|| {
-            assert!(
-                core_affinity::set_for_current(core),
-                "cannot pin to {core:?}"
-            );
+            assert!(core_affinity::set_for_current(core), "cannot pin to {core:?}");
             work()
         });
         thread.join().unwrap()

@@ -59,8 +59,7 @@ impl Server {
             stream.set_nonblocking(true)?;
             let mut stream = mio::net::TcpStream::from_std(stream);
             let token = Token(connections.len());
-            poll.registry()
-                .register(&mut stream, token, Interest::READABLE)?;
+            poll.registry().register(&mut stream, token, Interest::READABLE)?;
             connections.push((stream, 0));
         }
         let (count, width) = (job.count as usize, connections.len());

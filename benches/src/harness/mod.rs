@@ -29,9 +29,7 @@ pub fn installed(wanted: &[Runtime]) -> Result<Vec<Runtime>> {
         if is_on_path("go") {
             go::build()?;
         } else {
-            eprintln!(
-                "Skipping Go: put go on PATH, from https://go.dev/dl or conda-forge's go-nocgo."
-            );
+            eprintln!("Skipping Go: put go on PATH, from https://go.dev/dl or conda-forge's go-nocgo.");
             runtimes.retain(|&runtime| runtime != Runtime::Go);
         }
     }
@@ -47,10 +45,7 @@ pub fn compare(runtimes: &[Runtime], options: &Options) -> Vec<Comparison> {
     let mut comparisons = Vec::new();
     for workload in options.selected() {
         if workload.driver == Driver::Wrk && !is_on_path("wrk") {
-            eprintln!(
-                "Skipping {}: install wrk, as with `apt-get install wrk`.",
-                workload.name
-            );
+            eprintln!("Skipping {}: install wrk, as with `apt-get install wrk`.", workload.name);
             continue;
         }
         eprintln!("Running {}", workload.name);
@@ -60,14 +55,8 @@ pub fn compare(runtimes: &[Runtime], options: &Options) -> Vec<Comparison> {
                 Some(reports) => Cell::of(reports, row.figure),
                 None => Cell::Failed,
             };
-            let cells = samples
-                .iter()
-                .map(|(&runtime, reports)| (runtime, cell(reports)));
-            Comparison {
-                workload: workload.name,
-                row,
-                cells: cells.collect(),
-            }
+            let cells = samples.iter().map(|(&runtime, reports)| (runtime, cell(reports)));
+            Comparison { workload: workload.name, row, cells: cells.collect() }
         }));
     }
     comparisons
@@ -82,24 +71,18 @@ fn take_samples(
     let mut samples: BTreeMap<_, Option<Vec<_>>> = BTreeMap::new();
     let mut order = runtimes.to_vec();
     for _ in 0..options.rounds.get() {
-        order.retain(
-            |&runtime| match child::sample(runtime, workload, workload.driver, options) {
-                Ok(Some((report, _))) => {
-                    samples
-                        .entry(runtime)
-                        .or_default()
-                        .get_or_insert_default()
-                        .push(report);
-                    true
-                }
-                Ok(None) => false,
-                Err(error) => {
-                    eprintln!("{} failed on {}: {error}", workload.name, runtime.name());
-                    samples.insert(runtime, None);
-                    false
-                }
-            },
-        );
+        order.retain(|&runtime| match child::sample(runtime, workload, workload.driver, options) {
+            Ok(Some((report, _))) => {
+                samples.entry(runtime).or_default().get_or_insert_default().push(report);
+                true
+            }
+            Ok(None) => false,
+            Err(error) => {
+                eprintln!("{} failed on {}: {error}", workload.name, runtime.name());
+                samples.insert(runtime, None);
+                false
+            }
+        });
         // No runtime should always go first.
         if !order.is_empty() {
             order.rotate_left(1);
@@ -112,10 +95,7 @@ fn take_samples(
 pub fn trace_threads(runtimes: &[Runtime], options: &Options) -> Result<Vec<(Runtime, Trace)>> {
     let nanosleep = catalog::all().find(|workload| workload.name == "nanosleep");
     let nanosleep = nanosleep.expect("the catalog has nanosleep");
-    let options = Options {
-        linger: LINGER,
-        ..options.clone()
-    };
+    let options = Options { linger: LINGER, ..options.clone() };
     eprintln!("Counting threads, for {LINGER} s on each runtime that hands off");
     let mut traces = Vec::new();
     for &runtime in runtimes {

@@ -17,11 +17,7 @@ impl Stopwatch {
 
     /// Counts the CPU time of process `pid`.
     pub fn start_on(pid: u32) -> Self {
-        Self {
-            pid,
-            cpu: process::cpu_time(pid),
-            wall: Instant::now(),
-        }
+        Self { pid, cpu: process::cpu_time(pid), wall: Instant::now() }
     }
 
     /// The time so far, for each of so many operations.

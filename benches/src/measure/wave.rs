@@ -80,10 +80,6 @@ impl Wave {
 
     pub fn report(first: &Self, second: &Self) -> Report {
         let [first, second] = [first, second].map(|wave| wave.readings.get().expect("complete"));
-        report([
-            ("time", first.time),
-            ("memory", first.memory),
-            ("second wave", second.time),
-        ])
+        report([("time", first.time), ("memory", first.memory), ("second wave", second.time)])
     }
 }

@@ -26,14 +26,10 @@ fn ratios(comparisons: &[Comparison]) -> String {
     const PITCH: f64 = 22.0;
     const DOUBLINGS: i32 = 4;
     let (left, right, limit) = (200.0, WIDTH - 190.0, f64::from(DOUBLINGS));
-    let x = |ratio: f64| {
-        left + (right - left) * (ratio.log2().clamp(-limit, limit) / limit + 1.0) / 2.0
-    };
+    let x = |ratio: f64| left + (right - left) * (ratio.log2().clamp(-limit, limit) / limit + 1.0) / 2.0;
 
-    let bars: Vec<_> = comparisons
-        .iter()
-        .filter_map(|comparison| Some((comparison, comparison.against_best()?)))
-        .collect();
+    let bars: Vec<_> =
+        comparisons.iter().filter_map(|comparison| Some((comparison, comparison.against_best()?))).collect();
     let bottom = TOP + PITCH * bars.len() as f64;
     let mut svg = Svg::new(
         bottom + 30.0,
@@ -42,11 +38,7 @@ fn ratios(comparisons: &[Comparison]) -> String {
     );
     for power in -DOUBLINGS..=DOUBLINGS {
         let (at, factor) = (x(2f64.powi(power)), 1 << power.abs());
-        let label = if power < 0 {
-            format!("1/{factor}")
-        } else {
-            format!("{factor}x")
-        };
+        let label = if power < 0 { format!("1/{factor}") } else { format!("{factor}x") };
         svg.grid_line((at, TOP), (at, bottom));
         svg.text((at, bottom + 14.0), "middle", &label);
     }
@@ -59,11 +51,7 @@ fn ratios(comparisons: &[Comparison]) -> String {
         };
         svg.text((left - 10.0, y), "end", &comparison.label());
         svg.line(&[(x(1.0), y), (x(ratio), y)], colour, 14.0);
-        svg.text(
-            (right + 10.0, y),
-            "start",
-            &format!("{ratio:.2}x {}{verdict}", peer.name()),
-        );
+        svg.text((right + 10.0, y), "start", &format!("{ratio:.2}x {}{verdict}", peer.name()));
     }
     svg.line(&[(x(1.0), TOP), (x(1.0), bottom)], GREY, 1.5);
     svg.finish()
@@ -75,9 +63,7 @@ fn threads(traces: &[(Runtime, Trace)]) -> String {
     const PLOT: f64 = 80.0;
     let (left, right) = (48.0, WIDTH - 24.0);
     let points = traces.iter().flat_map(|(_, trace)| trace);
-    let (end, most) = points.fold((1.0, 1.0), |(end, most), point| {
-        (point.0.max(end), point.1.max(most))
-    });
+    let (end, most) = points.fold((1.0, 1.0), |(end, most), point| (point.0.max(end), point.1.max(most)));
     let x = |seconds: f64| left + (right - left) * seconds / end;
 
     let bottom = TOP + PITCH * traces.len() as f64;
@@ -102,14 +88,8 @@ fn threads(traces: &[(Runtime, Trace)]) -> String {
         // Only the ends of a flat stretch are needed, which keeps the file small.
         let stretches = trace.chunk_by(|a, b| a.1 == b.1);
         let corners = stretches.flat_map(|stretch| [stretch[0], stretch[stretch.len() - 1]]);
-        let line: Vec<_> = corners
-            .map(|(seconds, threads)| (x(seconds), y(threads)))
-            .collect();
-        let colour = if *runtime == Runtime::Greenroom {
-            GREEN
-        } else {
-            BLUE
-        };
+        let line: Vec<_> = corners.map(|(seconds, threads)| (x(seconds), y(threads))).collect();
+        let colour = if *runtime == Runtime::Greenroom { GREEN } else { BLUE };
         svg.line(&line, colour, 2.0);
     }
     for second in (0..=end as u32).step_by(2) {

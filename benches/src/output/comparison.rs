@@ -52,19 +52,12 @@ impl Comparison {
     /// The best peer, and how many times better than it greenroom is.
     pub fn against_best(&self) -> Option<(Runtime, f64)> {
         let peers = self.cells.keys().filter(|runtime| runtime.is_peer());
-        peers
-            .filter_map(|&peer| Some((peer, self.against(peer)?)))
-            .min_by(|(_, a), (_, b)| a.total_cmp(b))
+        peers.filter_map(|&peer| Some((peer, self.against(peer)?))).min_by(|(_, a), (_, b)| a.total_cmp(b))
     }
 
     /// Whether every target is met. `None` if there is none, or a missing figure leaves it open.
     pub fn is_met(&self) -> Option<bool> {
-        let verdicts: Vec<_> = self
-            .row
-            .targets
-            .iter()
-            .map(|&target| self.meets(target))
-            .collect();
+        let verdicts: Vec<_> = self.row.targets.iter().map(|&target| self.meets(target)).collect();
         if verdicts.contains(&Some(false)) {
             return Some(false);
         }

@@ -20,25 +20,18 @@ impl Svg {
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="Helvetica, Arial, DejaVu Sans, sans-serif" font-size="13" fill="{GREY}">"#
         ));
         svg.add(format!("<title>{title}</title>"));
-        svg.add(format!(
-            r#"<text x="8" y="22" font-size="16" font-weight="bold">{title}</text>"#
-        ));
+        svg.add(format!(r#"<text x="8" y="22" font-size="16" font-weight="bold">{title}</text>"#));
         svg.text((8.0, 38.0), "start", subtitle);
         svg
     }
 
     /// `anchor` is `start`, `middle` or `end`. The text is centred on `y`.
     pub fn text(&mut self, (x, y): Point, anchor: &str, text: &str) {
-        self.add(format!(
-            r#"<text x="{x:.1}" y="{y:.1}" dy="4.5" text-anchor="{anchor}">{text}</text>"#
-        ));
+        self.add(format!(r#"<text x="{x:.1}" y="{y:.1}" dy="4.5" text-anchor="{anchor}">{text}</text>"#));
     }
 
     pub fn line(&mut self, points: &[Point], colour: &str, width: f64) {
-        let points: Vec<_> = points
-            .iter()
-            .map(|(x, y)| format!("{x:.1},{y:.1}"))
-            .collect();
+        let points: Vec<_> = points.iter().map(|(x, y)| format!("{x:.1},{y:.1}")).collect();
         self.add(format!(
             r#"<polyline points="{}" fill="none" stroke="{colour}" stroke-width="{width}"/>"#,
             points.join(" ")

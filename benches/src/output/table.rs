@@ -10,20 +10,14 @@ use crate::target::{Target, Unit};
 const ABSENT: &str = "-";
 
 pub fn print_table(comparisons: &[Comparison], options: &Options) {
-    let measured = comparisons
-        .iter()
-        .flat_map(|comparison| comparison.cells.keys().copied());
+    let measured = comparisons.iter().flat_map(|comparison| comparison.cells.keys().copied());
     let runtimes: BTreeSet<_> = measured.chain([Runtime::Greenroom]).collect();
 
     let mut header = vec!["Workload"];
     header.extend(runtimes.iter().map(|runtime| runtime.name()));
     header.extend(["Best peer / greenroom", "Target", "Met"]);
     let mut lines = vec![header.into_iter().map(String::from).collect()];
-    lines.extend(
-        comparisons
-            .iter()
-            .map(|comparison| line(comparison, &runtimes)),
-    );
+    lines.extend(comparisons.iter().map(|comparison| line(comparison, &runtimes)));
 
     println!(
         "Rounds: {}, processors: {}, scale: {}. Median ± half the range (CPU time). Less is better.\n",
@@ -35,21 +29,14 @@ pub fn print_table(comparisons: &[Comparison], options: &Options) {
 fn line(comparison: &Comparison, runtimes: &BTreeSet<Runtime>) -> Vec<String> {
     let unit = comparison.row.unit;
     let mut line = vec![comparison.label()];
-    line.extend(
-        runtimes
-            .iter()
-            .map(|runtime| cell(comparison.cells.get(runtime), unit)),
-    );
+    line.extend(runtimes.iter().map(|runtime| cell(comparison.cells.get(runtime), unit)));
     line.push(match comparison.against_best() {
         Some((peer, ratio)) => format!("{ratio:.2}x {}", peer.name()),
         None => ABSENT.into(),
     });
     line.push(targets(comparison));
     let met = comparison.is_met();
-    line.push(
-        met.map_or(ABSENT, |met| if met { "yes" } else { "no" })
-            .into(),
-    );
+    line.push(met.map_or(ABSENT, |met| if met { "yes" } else { "no" }).into());
     line
 }
 
@@ -57,11 +44,7 @@ fn cell(cell: Option<&Cell>, unit: Unit) -> String {
     match cell {
         None => ABSENT.into(),
         Some(Cell::Failed) => "failed".into(),
-        Some(&Cell::Measured {
-            median,
-            spread,
-            cpu,
-        }) => {
+        Some(&Cell::Measured { median, spread, cpu }) => {
             let cpu = cpu.map(|cpu| format!(" ({})", Unit::Nanoseconds.format(cpu)));
             let (median, cpu) = (unit.format(median), cpu.unwrap_or_default());
             format!("{median} ±{:.0}%{cpu}", spread * 100.0)

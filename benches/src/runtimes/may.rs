@@ -60,10 +60,7 @@ fn join<T>(handles: Vec<JoinHandle<T>>) {
 }
 
 fn sum(handles: Vec<JoinHandle<u64>>) -> u64 {
-    handles
-        .into_iter()
-        .map(|handle| handle.join().unwrap())
-        .sum()
+    handles.into_iter().map(|handle| handle.join().unwrap()).sum()
 }
 
 fn spawn(job: Job) -> Report {

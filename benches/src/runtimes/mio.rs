@@ -22,8 +22,7 @@ pub fn run(job: Job) -> io::Result<Option<Report>> {
         return Err(io::Error::last_os_error());
     }
     let mut poll = Poll::new()?;
-    poll.registry()
-        .register(&mut listener, LISTENER, Interest::READABLE)?;
+    poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
     http::announce(listener.local_addr()?);
 
     let mut events = Events::with_capacity(1024);
@@ -39,8 +38,7 @@ pub fn run(job: Job) -> io::Result<Option<Report>> {
                 while let Ok((mut stream, _)) = listener.accept() {
                     stream.set_nodelay(true)?;
                     let token = Token(connections.len());
-                    poll.registry()
-                        .register(&mut stream, token, Interest::READABLE)?;
+                    poll.registry().register(&mut stream, token, Interest::READABLE)?;
                     connections.push(Some((stream, Session::default())));
                 }
             } else {

@@ -212,11 +212,7 @@ async fn nanosleep(job: Job) -> Report {
 
 async fn unannounced(job: Job) -> Report {
     let watch = Stopwatch::start();
-    join(start(
-        job.count,
-        |_| async move { thread::sleep(job.pause) },
-    ))
-    .await;
+    join(start(job.count, |_| async move { thread::sleep(job.pause) })).await;
     watch.report_excess(job.pause)
 }
 

@@ -40,10 +40,7 @@ pub struct Hogs {
 
 impl Hogs {
     pub fn new(job: Job) -> Self {
-        Self {
-            tasks: job.tasks * job.processors as u64,
-            end: Instant::now() + job.pause * job.count as u32,
-        }
+        Self { tasks: job.tasks * job.processors as u64, end: Instant::now() + job.pause * job.count as u32 }
     }
 
     pub fn are_spinning(self) -> bool {

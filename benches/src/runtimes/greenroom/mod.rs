@@ -1,7 +1,5 @@
 //! The workloads on greenroom, in modules by the part of it that they need.
 
-mod os;
-mod sync;
 mod tasks;
 mod tcp;
 
@@ -14,7 +12,7 @@ use crate::job::Job;
 use crate::measure::Report;
 
 /// A workload that none of these knows is shown as absent.
-const MODULES: &[Module] = &[os::run, sync::run, tasks::run, tcp::run];
+const MODULES: &[Module] = &[tasks::run, tcp::run];
 
 type Module = fn(&Runtime, Job) -> Option<Report>;
 
@@ -43,8 +41,5 @@ fn join(handles: Vec<JoinHandle<()>>) {
 }
 
 fn sum(handles: Vec<JoinHandle<u64>>) -> u64 {
-    handles
-        .into_iter()
-        .map(|handle| handle.join().unwrap())
-        .sum()
+    handles.into_iter().map(|handle| handle.join().unwrap()).sum()
 }

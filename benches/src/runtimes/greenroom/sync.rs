@@ -36,9 +36,7 @@ fn ping_pong(job: Job) -> Report {
 
 /// The reply is seldom there yet, so the timer is really set, and then cancelled.
 fn timeout(job: Job) -> Report {
-    rally(job, |pongs| {
-        greenroom::with_timeout(job.pause, || pongs.recv().unwrap())
-    })
+    rally(job, |pongs| greenroom::with_timeout(job.pause, || pongs.recv().unwrap()))
 }
 
 fn rally(job: Job, receive: impl Fn(&Receiver<u64>) -> u64) -> Report {
@@ -61,9 +59,7 @@ fn mpmc(job: Job) -> Report {
     let (sender, receiver) = channel::bounded(job.capacity);
     let watch = Stopwatch::start();
     let senders = start(job.tasks, move |_| send_share(&sender, job));
-    let receivers = start(job.tasks, move |_| {
-        receiver.iter().take(job.share() as usize).sum()
-    });
+    let receivers = start(job.tasks, move |_| receiver.iter().take(job.share() as usize).sum());
     join(senders);
     assert_eq!(sum(receivers), job.tasks * sum_below(job.share()));
     watch.report(job.count)
@@ -75,9 +71,7 @@ fn select(job: Job) -> Report {
     let [a, b, c, d] = channels.each_ref().map(|(_, receiver)| receiver);
     let senders = channels.each_ref().map(|(sender, _)| sender.clone());
     let watch = Stopwatch::start();
-    let senders = start(job.tasks, move |index| {
-        send_share(&senders[index as usize], job)
-    });
+    let senders = start(job.tasks, move |index| send_share(&senders[index as usize], job));
     let mut total = 0;
     for _ in 0..job.count {
         total += channel::select! {
@@ -128,10 +122,7 @@ fn rw_lock(job: Job) -> Report {
             }
         }
     }));
-    assert_eq!(
-        *counter.read().unwrap(),
-        job.tasks * job.share().div_ceil(10)
-    );
+    assert_eq!(*counter.read().unwrap(), job.tasks * job.share().div_ceil(10));
     watch.report(job.count)
 }
 

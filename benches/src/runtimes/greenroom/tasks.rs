@@ -89,9 +89,7 @@ fn syscall(job: Job) -> Report {
 
 fn nanosleep(job: Job) -> Report {
     let watch = Stopwatch::start();
-    join(start(job.count, move |_| {
-        greenroom::blocking(|| thread::sleep(job.pause))
-    }));
+    join(start(job.count, move |_| greenroom::blocking(|| thread::sleep(job.pause))));
     watch.report_excess(job.pause)
 }
 
