@@ -33,7 +33,11 @@ pub mod fs;
 mod io;
 pub mod net;
 
+pub mod channel;
+pub mod sync;
+
 mod blocking;
+mod future;
 pub mod runtime;
 pub mod task;
 
@@ -45,10 +49,11 @@ mod identity;
 mod sys;
 
 pub use blocking::{blocking, compute};
+pub use future::{wait, wait_cancellable};
 pub use identity::as_os_thread;
 pub use runtime::{Runtime, stats};
 pub use scheduler::{CallStats, QueueStats, Stats, TaskStats, ThreadStats};
 pub use sys::limits::raise_descriptor_limit;
-pub use task::{JoinHandle, sleep, spawn, yield_now};
-pub use wait::cancel::{Cancelled, check_cancelled, shield, with_deadline, with_timeout};
+pub use task::{JoinHandle, scope, sleep, spawn, yield_now};
+pub use wait::cancel::{Cancelled, check_cancelled, current_deadline, shield, with_deadline, with_timeout};
 pub use wait::token::CancelToken;

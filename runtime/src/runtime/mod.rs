@@ -156,7 +156,7 @@ impl Handle {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        JoinHandle::start(&self.scheduler, Job::new(Location::caller(), None, f))
+        JoinHandle::start(&self.scheduler, Job::owning(Location::caller(), None, f))
     }
 
     /// What this runtime is doing.

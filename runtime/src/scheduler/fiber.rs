@@ -5,7 +5,7 @@
 //! trampoline: it swaps the thread pointer straight to the successor's, then publishes the fiber
 //! that it left, then resumes the successor.
 
-use super::job::{Fate, Job, Site};
+use super::job::{CleanUp, Fate, Job, Site};
 use super::worker::{Successor, Worker};
 use super::{Phase, Scheduler};
 use crate::identity::{Carrier, Identity, Retirement};
@@ -137,7 +137,8 @@ impl Ready {
                 let (budget, blocking) = (Cell::new(BUDGET), Cell::new(false));
                 // SAFETY: the call has no preconditions. It runs under the fiber's identity.
                 let errno = unsafe { libc::__errno_location() };
-                Active { fiber, yielder, guard, errno, worker, job, budget, blocking }.serve()
+                let at_task_end = Cell::new(None);
+                Active { fiber, yielder, guard, errno, worker, job, budget, blocking, at_task_end }.serve()
             });
             let body = UnsafeCell::new(ManuallyDrop::new(Some(Body { coroutine, identity })));
             let site = AtomicCell::new(Location::caller());
@@ -219,6 +220,7 @@ pub(crate) struct Active<'a> {
     budget: Cell<u8>,
     /// Set inside `blocking`, where the task stays on its thread.
     pub(super) blocking: Cell<bool>,
+    at_task_end: CleanUp,
 }
 
 impl Active<'_> {
@@ -258,7 +260,8 @@ impl Active<'_> {
         drop(previous);
         let Some(claim) = self.job().claim() else { return false };
         self.budget.set(BUDGET);
-        claim.complete(if self.scheduler().phase() < Phase::Unwinding { Fate::Run } else { Fate::Drop });
+        let fate = if self.scheduler().phase() < Phase::Unwinding { Fate::Run } else { Fate::Drop };
+        claim.complete(fate, &self.at_task_end);
         true
     }
 
@@ -266,6 +269,11 @@ impl Active<'_> {
     pub(crate) fn job(&self) -> &Job {
         // SAFETY: `Fiber::job` keeps it until `serve`, beneath every caller, moves on.
         unsafe { &*self.job.get().expect("an active fiber has a task") }
+    }
+
+    /// Has `clean_up`, which must not panic, run after the task's closure and before it can be joined.
+    pub(crate) fn at_task_end(&self, clean_up: fn()) {
+        self.at_task_end.set(Some(clean_up));
     }
 
     pub(crate) fn shared_job(&self) -> Arc<Job> {

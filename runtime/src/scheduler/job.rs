@@ -2,7 +2,7 @@
 
 use crate::sys::Lock;
 use std::any::Any;
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::mem::{self, ManuallyDrop};
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::ptr::NonNull;
@@ -82,7 +82,7 @@ pub(crate) enum Fate {
 pub(crate) trait Body: Send + Sync {
     /// # Safety
     /// The caller must have claimed `job`, whose body this is.
-    unsafe fn complete(&self, job: &Job, fate: Fate);
+    unsafe fn complete(&self, job: &Job, fate: Fate, clean_up: &CleanUp);
 }
 
 /// Has no destructor, so the record may outlive what the closure and the result borrow.
@@ -98,7 +98,7 @@ struct Slot<F, E, T>(UnsafeCell<Stage<F, E, T>>);
 unsafe impl<F: Send, E: Send, T: Send> Sync for Slot<F, E, T> {}
 
 impl<F: FnOnce() -> T + Send, E: FnOnce(bool) + Send, T: Send> Body for Slot<F, E, T> {
-    unsafe fn complete(&self, job: &Job, fate: Fate) {
+    unsafe fn complete(&self, job: &Job, fate: Fate, clean_up: &CleanUp) {
         let stage = self.0.get();
         // SAFETY: the claim makes the closures ours.
         let (main, epilogue) = unsafe { ManuallyDrop::take(&mut (*stage).closures) };
@@ -112,6 +112,7 @@ impl<F: FnOnce() -> T + Send, E: FnOnce(bool) + Send, T: Send> Body for Slot<F, 
         }));
         let result = result.unwrap_or_else(Err);
         let failed = result.is_err();
+        run_clean_up(clean_up);
         // SAFETY: nobody else looks at the stage before `FINISHED`.
         unsafe { (*stage).result = ManuallyDrop::new(result) };
         let state = job.state.fetch_add(FINISHED, AcqRel);
@@ -122,8 +123,18 @@ impl<F: FnOnce() -> T + Send, E: FnOnce(bool) + Send, T: Send> Body for Slot<F, 
         if state & WATCHED != 0 {
             contain_panic(|| job.wake_joiner());
         }
+        // The result's destructor was user code too.
+        run_clean_up(clean_up);
         epilogue(failed);
     }
+}
+
+/// What the task's code has asked to have run when it ends.
+pub(super) type CleanUp = Cell<Option<fn()>>;
+
+#[inline]
+fn run_clean_up(clean_up: &CleanUp) {
+    clean_up.take().into_iter().for_each(|clean_up| clean_up());
 }
 
 /// Runs user code whose panic has nobody to go to. The panic hook has already reported it.
@@ -136,7 +147,7 @@ pub(crate) fn contain_panic(f: impl FnOnce()) {
 
 impl Job {
     #[inline]
-    pub(crate) fn new<F, T>(site: Site, options: Option<Box<Options>>, main: F) -> Outcome<T>
+    pub(crate) fn owning<F, T>(site: Site, options: Option<Box<Options>>, main: F) -> Outcome<T>
     where
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
@@ -168,10 +179,8 @@ impl Job {
         let result = NonNull::from(&job.body.0).cast();
         let job: Arc<Job<dyn Body + 'a>> = job;
         // SAFETY: only the lifetime changes, and the caller answers for that.
-        Outcome {
-            job: unsafe { mem::transmute::<Arc<Job<dyn Body + 'a>>, Arc<Job>>(job) },
-            result: Some(result),
-        }
+        let job = unsafe { mem::transmute::<Arc<Job<dyn Body + 'a>>, Arc<Job>>(job) };
+        Outcome { job, result: Some(result) }
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -288,9 +297,9 @@ pub(crate) struct Claim<'a>(&'a Job);
 
 impl Claim<'_> {
     #[inline]
-    pub(crate) fn complete(self, fate: Fate) {
+    pub(crate) fn complete(self, fate: Fate, clean_up: &CleanUp) {
         // SAFETY: only one claim is ever made, and this consumes it.
-        unsafe { self.0.body.complete(self.0, fate) }
+        unsafe { self.0.body.complete(self.0, fate, clean_up) }
     }
 }
 

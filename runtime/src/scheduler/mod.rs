@@ -34,7 +34,7 @@ pub(crate) use admission::Kind;
 pub(crate) use fiber::Active;
 pub(crate) use handoff::{Call, Pace};
 pub use job::ShutDown;
-pub(crate) use job::{Job, Options, Outcome, Signal, Site, contain_panic};
+pub(crate) use job::{Job, Options, Outcome, Signal, contain_panic};
 pub(crate) use shutdown::Phase;
 pub use snapshot::{CallStats, QueueStats, Stats, TaskStats, ThreadStats};
 pub(crate) use threads::SERVICE_THREADS;

@@ -116,7 +116,7 @@ impl Scheduler {
 fn abandon(runnable: Runnable) -> Option<Arc<Job>> {
     match runnable {
         Runnable::Start(job) => {
-            job.claim()?.complete(Fate::Leak);
+            job.claim()?.complete(Fate::Leak, &Default::default());
             Some(job)
         }
         Runnable::Resume(fiber) => {

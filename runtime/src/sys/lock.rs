@@ -18,6 +18,7 @@ pub(crate) struct Lock<T> {
 // SAFETY: `held` lets one thread at a time reach the value.
 unsafe impl<T: Send> Sync for Lock<T> {}
 impl<T> std::panic::RefUnwindSafe for Lock<T> {}
+impl<T> std::panic::UnwindSafe for Lock<T> {}
 
 impl<T> Lock<T> {
     pub(crate) const fn new(value: T) -> Self {

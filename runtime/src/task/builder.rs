@@ -54,7 +54,7 @@ impl Builder {
         T: Send + 'static,
     {
         let (site, options) = (Location::caller(), self.into_options()?);
-        runtime::with_current(|scheduler| JoinHandle::start(scheduler, Job::new(site, options, f)))
+        runtime::with_current(|scheduler| JoinHandle::start(scheduler, Job::owning(site, options, f)))
     }
 
     #[inline]

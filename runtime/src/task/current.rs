@@ -44,7 +44,7 @@ impl Task {
     /// A record that is never run, to carry a plain thread's id, name and token.
     fn for_this_thread() -> Self {
         let options = Options { name: thread::current().name().map(str::to_owned), stack_size: None };
-        Self(Arc::clone(Job::new(Location::caller(), Some(Box::new(options)), || ()).job()))
+        Self(Arc::clone(Job::owning(Location::caller(), Some(Box::new(options)), || ()).job()))
     }
 
     /// The task's id.

@@ -2,11 +2,12 @@
 
 use super::Task;
 use crate::Cancelled;
-use crate::scheduler::{Active, Outcome, Scheduler, Signal};
-use crate::wait::{Limit, Stop, Waiter};
+use crate::scheduler::{Active, Job, Outcome, Scheduler, Signal};
+use crate::wait::{Limit, Stop, Waiter, cancel};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 use std::{fmt, thread};
 
 /// The right to wait for a task and take its result, as [`std::thread::JoinHandle`].
@@ -30,13 +31,22 @@ impl<T> JoinHandle<T> {
     #[inline]
     pub fn join(mut self) -> thread::Result<T> {
         _ = self.wait(Limit::NONE);
-        self.outcome.take().expect("the task's result was already awaited")
+        let result = self.outcome.take().expect("the task's result was already awaited");
+        // A joiner that is being shut down too should go quietly, and not panic over its child.
+        result.inspect_err(|_| cancel::unwind_if_shutting_down())
     }
 
     /// Parks until the task ends, so that [`join`](Self::join) returns at once, or until the caller
     /// is cancelled or its deadline passes. The task itself runs on.
     pub fn wait_cancellable(&mut self) -> Result<(), Cancelled> {
+        cancel::check_cancelled()?;
         self.wait(Limit::CANCEL).map_err(Stop::into_cancelled)
+    }
+
+    /// Parks until the task ends, for at most `timeout`. Returns whether it has.
+    #[must_use]
+    pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
+        self.wait(Limit::after(timeout)).is_ok()
     }
 
     /// Makes the task's cancellable waits fail from now on, with [`Cancelled::Requested`]. The task
@@ -66,15 +76,22 @@ impl<T> JoinHandle<T> {
     }
 }
 
-fn wait_for(job: &Arc<crate::scheduler::Job>, home: usize, limit: Limit) -> Result<(), Stop> {
+fn wait_for(job: &Arc<Job>, home: usize, limit: Limit) -> Result<(), Stop> {
     let waiter = Waiter::current();
     job.watch(waiter.waker());
-    if !job.is_claimed() && matches!(waiter, Waiter::Task) {
-        Active::with(|active| {
-            active.filter(|active| active.scheduler().address() == home).map(|active| active.promote(job))
-        });
-    }
+    run_next_if_unstarted(job, home);
     waiter.until(limit, || job.is_over().then_some(()))
+}
+
+/// For a task that is about to park until `job` ends. `home` is the address of the job's scheduler.
+pub(super) fn run_next_if_unstarted(job: &Arc<Job>, home: usize) {
+    Active::with(|active| {
+        if let Some(active) = active
+            .filter(|active| !job.is_claimed() && active.can_park() && active.scheduler().address() == home)
+        {
+            active.promote(job);
+        }
+    });
 }
 
 impl<T> Future for JoinHandle<T> {

@@ -5,12 +5,18 @@
 
 mod builder;
 mod current;
+mod group;
 mod join;
+mod local;
+mod scope;
 
 pub use crate::scheduler::ShutDown;
 pub use builder::Builder;
 pub use current::{Task, TaskId, current, park, park_timeout};
+pub use group::{Group, Unfinished};
 pub use join::JoinHandle;
+pub use local::{AccessError, LocalKey};
+pub use scope::{Scope, ScopedJoinHandle, scope};
 pub use std::thread::{Result, panicking};
 
 use crate::Cancelled;

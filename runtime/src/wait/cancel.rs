@@ -4,10 +4,12 @@
 
 use super::token::{CancelToken, Subscription};
 use super::{Waiter, earlier};
-use crate::scheduler::{Active, Phase, ShutDown, Signal};
+use crate::scheduler::{Active, Job, Phase, ShutDown, Signal};
 use crate::sys::Defer;
 use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
+use std::sync::Arc;
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{error, fmt, io, panic, thread};
 
@@ -129,6 +131,11 @@ pub fn shield<R>(f: impl FnOnce() -> R) -> R {
     Carried { shielded: true, ..Carried::NOTHING }.during(f)
 }
 
+/// The deadline that the task carries, for code that has to pass it on.
+pub fn current_deadline() -> Option<Instant> {
+    CARRIED.get().deadline
+}
+
 /// Fails if the task has been cancelled or its deadline has passed. For loops that never wait.
 #[inline]
 pub fn check_cancelled() -> Result<(), Cancelled> {
@@ -157,6 +164,57 @@ impl CancelToken {
         let mut outer = swap(Some(Attached { token, subscription: None }));
         let _restore = Defer(|| drop(swap(outer.take())));
         Carried { has_token: true, ..CARRIED.get() }.during(f)
+    }
+}
+
+/// A task's deadline and cancellation, for tasks that work on its behalf.
+#[derive(Clone)]
+pub(crate) struct Inheritance {
+    carried: Carried,
+    /// Below the task's own token. Cancelling it reaches the heirs alone.
+    pub token: CancelToken,
+}
+
+impl Inheritance {
+    pub(crate) fn from_caller() -> Self {
+        Self { carried: CARRIED.get(), token: CancelToken::below(current_token()) }
+    }
+
+    /// Runs an heir, at the start of its task.
+    pub(crate) fn run<R>(&self, f: impl FnOnce() -> R) -> R {
+        Carried { has_token: false, ..self.carried }.during(|| self.token.run(f))
+    }
+
+    /// Runs `f` in the task that is inherited from, and meanwhile passes on its `JoinHandle::cancel`.
+    pub(crate) fn passing_on_cancel<R>(&self, f: impl FnOnce() -> R) -> R {
+        struct Relay {
+            job: Arc<Job>,
+            token: CancelToken,
+            next: Waker,
+        }
+        impl Wake for Relay {
+            fn wake(self: Arc<Self>) {
+                if self.job.has(Signal::Cancelled) {
+                    self.token.cancel();
+                }
+                self.next.wake_by_ref();
+            }
+        }
+
+        Active::with(|active| {
+            let Some(active) = active.filter(|_| !CARRIED.get().shielded) else { return f() };
+            let job = active.job();
+            let mut outer = job.listener();
+            let next = outer.clone().unwrap_or_else(|| active.waker());
+            job.listen(Some(
+                Arc::new(Relay { job: active.shared_job(), token: self.token.clone(), next }).into(),
+            ));
+            let _restore = Defer(|| drop(job.listen(outer.take())));
+            if job.has(Signal::Cancelled) {
+                self.token.cancel();
+            }
+            f()
+        })
     }
 }
 

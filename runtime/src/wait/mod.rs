@@ -5,6 +5,9 @@
 //! place in a guard, whose destructor withdraws it.
 
 pub(crate) mod cancel;
+pub(crate) mod event;
+pub(crate) mod permits;
+pub(crate) mod queue;
 pub(crate) mod token;
 
 use crate::scheduler::Active;
@@ -44,6 +47,12 @@ impl Limit {
 
     pub(crate) fn or_cancel(self) -> Self {
         Self { cancellable: true, ..self }
+    }
+
+    /// A call that is already cancelled fails even if it need not wait, so that a busy loop ends.
+    #[inline]
+    pub(crate) fn check_cancelled(self) -> Result<(), Cancelled> {
+        if self.cancellable { cancel::check_cancelled() } else { Ok(()) }
     }
 
     /// Fails if the wait is over. Otherwise returns when it must next look at the clock.

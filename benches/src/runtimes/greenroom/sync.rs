@@ -36,7 +36,7 @@ fn ping_pong(job: Job) -> Report {
 
 /// The reply is seldom there yet, so the timer is really set, and then cancelled.
 fn timeout(job: Job) -> Report {
-    rally(job, |pongs| greenroom::with_timeout(job.pause, || pongs.recv().unwrap()))
+    rally(job, |pongs| greenroom::with_timeout(job.pause, || pongs.recv_cancellable().unwrap()))
 }
 
 fn rally(job: Job, receive: impl Fn(&Receiver<u64>) -> u64) -> Report {

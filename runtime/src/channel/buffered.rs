@@ -1,0 +1,205 @@
+//! A channel with room for messages.
+//!
+//! Each message or free slot wakes one waiter, which then tries again. A waiter that was woken and
+//! leaves without using its turn passes it on.
+
+use super::selection::{Bid, Place, Reservation};
+use super::{End, Failure, WOULD_WAIT, Wait};
+use crate::sys::{Lock, LockGuard};
+use crate::wait::Waiter;
+use crate::wait::queue::{Key, WaitQueue, unlock_and_wake};
+use std::collections::VecDeque;
+use std::mem;
+
+/// A buffer that has grown past this shrinks again as it empties.
+const KEPT_CAPACITY: usize = 4096;
+
+pub(super) struct Buffered<T> {
+    pub capacity: Option<usize>,
+    state: Lock<State<T>>,
+}
+
+struct State<T> {
+    messages: VecDeque<T>,
+    limit: usize,
+    /// By end: slots and messages that are promised to a select, which has yet to complete.
+    reserved: [usize; 2],
+    lines: [WaitQueue; 2],
+    disconnected: bool,
+}
+
+impl<T> State<T> {
+    /// Whether an operation at `end` would succeed, or else fail, or `None` if it would wait.
+    #[inline]
+    fn prospect(&self, end: End) -> Option<Result<(), Failure>> {
+        let reserved = self.reserved[end as usize];
+        match end {
+            End::Receive if self.messages.len() > reserved => Some(Ok(())),
+            _ if self.disconnected => Some(Err(Failure::Disconnected)),
+            End::Send if self.messages.len() + reserved < self.limit => Some(Ok(())),
+            _ => None,
+        }
+    }
+}
+
+type Locked<'a, T> = LockGuard<'a, State<T>>;
+
+impl<T> Buffered<T> {
+    pub(super) fn new(capacity: Option<usize>) -> Self {
+        let (limit, lines) = (capacity.unwrap_or(usize::MAX), [WaitQueue::new(), WaitQueue::new()]);
+        Self {
+            capacity,
+            state: Lock::new(State {
+                messages: VecDeque::new(),
+                limit,
+                reserved: [0; 2],
+                lines,
+                disconnected: false,
+            }),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.state.lock().messages.len()
+    }
+
+    #[inline]
+    pub(super) fn send(&self, message: T, wait: Wait) -> Result<(), (T, Failure)> {
+        match self.turn(End::Send, wait) {
+            Ok(state) => {
+                push(state, message);
+                Ok(())
+            }
+            Err(failure) => Err((message, failure)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn receive(&self, wait: Wait) -> Result<T, Failure> {
+        self.turn(End::Receive, wait).map(pop)
+    }
+
+    /// Returns the lock, once an operation at `end` can succeed.
+    #[inline]
+    fn turn(&self, end: End, wait: Wait) -> Result<Locked<'_, T>, Failure> {
+        let state = self.state.lock();
+        match state.prospect(end) {
+            Some(prospect) => prospect.map(|()| state),
+            None => self.wait_for_turn(state, end, wait),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_for_turn<'a>(
+        &'a self,
+        mut state: Locked<'a, T>,
+        end: End,
+        wait: Wait,
+    ) -> Result<Locked<'a, T>, Failure> {
+        struct InLine<'a, T>(&'a Buffered<T>, End, Key);
+        impl<T> Drop for InLine<'_, T> {
+            fn drop(&mut self) {
+                self.0.delist(self.1, self.2, false);
+            }
+        }
+
+        let limit = wait.ok_or(WOULD_WAIT)?;
+        let waiter = Waiter::current();
+        loop {
+            let key = state.lines[end as usize].push(waiter.waker(), ());
+            drop(state);
+            let if_unwound = InLine(self, end, key);
+            let parked = waiter.park(limit);
+            mem::forget(if_unwound);
+            state = self.state.lock();
+            state.lines[end as usize].remove(key);
+            if let Some(prospect) = state.prospect(end) {
+                return prospect.map(|()| state);
+            }
+            parked.map_err(Failure::Stopped)?;
+        }
+    }
+
+    /// The last handle at `end` has gone. Messages that nobody can receive are dropped now.
+    pub(super) fn disconnect(&self, end: End) {
+        let mut state = self.state.lock();
+        state.disconnected = true;
+        let _unreachable = (end == End::Receive).then(|| mem::take(&mut state.messages));
+        let wakers = state.lines.each_mut().map(WaitQueue::take_wakers);
+        unlock_and_wake(state, wakers.into_iter().flatten());
+    }
+
+    pub(super) fn is_ready(&self, end: End) -> bool {
+        self.state.lock().prospect(end).is_some()
+    }
+
+    #[inline]
+    pub(super) fn reserve(&self, end: End) -> Option<Reservation> {
+        let mut state = self.state.lock();
+        let Ok(()) = state.prospect(end)? else { return Some(Reservation::Disconnected) };
+        state.reserved[end as usize] += 1;
+        Some(Reservation::Turn)
+    }
+
+    pub(super) fn finish_send(&self, _: Reservation, message: T) -> Result<(), T> {
+        let mut state = self.state.lock();
+        state.reserved[End::Send as usize] -= 1;
+        if state.disconnected {
+            return Err(message);
+        }
+        push(state, message);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn finish_receive(&self, _: Reservation) -> Option<T> {
+        let mut state = self.state.lock();
+        state.reserved[End::Receive as usize] -= 1;
+        Some(pop(state))
+    }
+
+    pub(super) fn release(&self, end: End, _: Reservation) {
+        let mut state = self.state.lock();
+        state.reserved[end as usize] -= 1;
+        let next = state.lines[end as usize].pop();
+        unlock_and_wake(state, next);
+    }
+
+    pub(super) fn enlist(&self, end: End, bid: &Bid<'_>) -> Place<'_> {
+        let mut state = self.state.lock();
+        if state.prospect(end).is_some() {
+            Place::Ready
+        } else {
+            Place::Line(state.lines[end as usize].push(bid.waker(), ()))
+        }
+    }
+
+    pub(super) fn delist(&self, end: End, key: Key, _chosen: bool) -> Option<Reservation> {
+        let mut state = self.state.lock();
+        let passes_turn = !state.lines[end as usize].is_in_line(key) && state.prospect(end).is_some();
+        let line = &mut state.lines[end as usize];
+        line.remove(key);
+        let next = if passes_turn { line.pop() } else { None };
+        unlock_and_wake(state, next);
+        None
+    }
+}
+
+#[inline]
+fn push<T>(mut state: Locked<'_, T>, message: T) {
+    state.messages.push_back(message);
+    let receiver = state.lines[End::Receive as usize].pop();
+    unlock_and_wake(state, receiver);
+}
+
+#[inline]
+fn pop<T>(mut state: Locked<'_, T>) -> T {
+    let message = state.messages.pop_front().expect("the caller has a turn");
+    let capacity = state.messages.capacity();
+    if capacity > KEPT_CAPACITY && state.messages.len() < capacity / 8 && size_of::<T>() > 0 {
+        state.messages.shrink_to(capacity / 4);
+    }
+    let sender = state.lines[End::Send as usize].pop();
+    unlock_and_wake(state, sender);
+    message
+}

@@ -1,0 +1,249 @@
+//! A channel without room, where a sender and a receiver must meet.
+//!
+//! Whoever comes second pairs with the first by taking it out of its line. From then on neither can
+//! time out. The message passes through the receiver's mailbox. A plain sender brings its message
+//! along, but a selecting one makes it only after it is chosen, so its receiver may have to wait.
+
+use super::selection::{Bid, Bidder, Place, Reservation};
+use super::{End, Failure, WOULD_WAIT, Wait};
+use crate::sys::{Defer, Lock, LockGuard};
+use crate::wait::queue::{Key, WaitQueue, unlock_and_wake};
+use crate::wait::{Limit, Waiter};
+use std::cell::Cell;
+use std::mem;
+use std::task::Waker;
+
+pub(super) struct Rendezvous<T> {
+    state: Lock<State<T>>,
+}
+
+struct State<T> {
+    /// By end. A receiver's entry is its mailbox.
+    lines: [WaitQueue<Party<T>>; 2],
+    disconnected: bool,
+}
+
+struct Party<T> {
+    bidder: Bidder,
+    holds: Holds<T>,
+}
+
+enum Holds<T> {
+    Nothing,
+    Message(T),
+    /// A selecting sender that has been paired: where its message must go.
+    Address(Key),
+    /// A mailbox that one of the pair has walked away from, by a panic or a shutdown.
+    Deserted,
+}
+
+type Locked<'a, T> = LockGuard<'a, State<T>>;
+
+const SENDERS: usize = End::Send as usize;
+const RECEIVERS: usize = End::Receive as usize;
+
+impl<T> State<T> {
+    /// Takes the first willing party at `end` out of its line.
+    fn pair(&mut self, end: usize) -> Option<Key> {
+        let line = &mut self.lines[end];
+        let key = line.keys().find(|&key| line[key].bidder.claim())?;
+        line.leave_line(key);
+        Some(key)
+    }
+
+    /// Pairs with a sender. Returns a mailbox that has its message or will, and the sender's waker.
+    fn pair_with_sender(&mut self) -> Option<(Key, Option<Waker>)> {
+        let sender = self.pair(SENDERS)?;
+        let [senders, receivers] = &mut self.lines;
+        let holds = mem::replace(&mut senders[sender].holds, Holds::Nothing);
+        let is_selecting = matches!(holds, Holds::Nothing);
+        let mailbox = receivers.park_aside(Party { bidder: Bidder::Plain, holds });
+        if is_selecting {
+            senders[sender].holds = Holds::Address(mailbox);
+        }
+        Some((mailbox, senders.take_waker(sender)))
+    }
+
+    fn has_partner(&self, end: End, own: &Bidder) -> bool {
+        let line = &self.lines[1 - end as usize];
+        self.disconnected || line.keys().any(|key| line[key].bidder.could_pair_with(own))
+    }
+}
+
+/// Joins the line at `end`, and tells those at the other end who only watch for readiness.
+fn join_line<T>(mut state: Locked<'_, T>, end: End, waker: Waker, party: Party<T>) -> Key {
+    let can_pair = !matches!(party.bidder, Bidder::Observer);
+    let key = state.lines[end as usize].push(waker, party);
+    let others = &mut state.lines[1 - end as usize];
+    let observers: Vec<_> =
+        others.keys().filter(|&key| can_pair && matches!(others[key].bidder, Bidder::Observer)).collect();
+    let wakers: Vec<_> = observers.into_iter().filter_map(|key| others.take_waker(key)).collect();
+    unlock_and_wake(state, wakers);
+    key
+}
+
+fn fill<T>(mut state: Locked<'_, T>, mailbox: Key, holds: Holds<T>) {
+    state.lines[RECEIVERS][mailbox].holds = holds;
+    let receiver = state.lines[RECEIVERS].take_waker(mailbox);
+    unlock_and_wake(state, receiver);
+}
+
+impl<T> Rendezvous<T> {
+    pub(super) fn new() -> Self {
+        Self { state: Lock::new(State { lines: [WaitQueue::new(), WaitQueue::new()], disconnected: false }) }
+    }
+
+    pub(super) fn send(&self, message: T, wait: Wait) -> Result<(), (T, Failure)> {
+        let mut state = self.state.lock();
+        if let Some(mailbox) = state.pair(RECEIVERS) {
+            fill(state, mailbox, Holds::Message(message));
+            return Ok(());
+        }
+        let limit = match wait {
+            _ if state.disconnected => return Err((message, Failure::Disconnected)),
+            None => return Err((message, WOULD_WAIT)),
+            Some(limit) => limit,
+        };
+        let waiter = Waiter::current();
+        let key = join_line(
+            state,
+            End::Send,
+            waiter.waker(),
+            Party { bidder: Bidder::Plain, holds: Holds::Message(message) },
+        );
+        let withdraw = || self.state.lock().lines[SENDERS].remove(key).holds;
+        let if_unwound = Defer(|| drop(withdraw()));
+        let waited = waiter.until(limit, || {
+            let state = self.state.lock();
+            (state.disconnected || !state.lines[SENDERS].is_in_line(key)).then_some(())
+        });
+        mem::forget(if_unwound);
+        match withdraw() {
+            Holds::Message(message) => {
+                Err((message, waited.map_or_else(Failure::Stopped, |()| Failure::Disconnected)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn receive(&self, wait: Wait) -> Result<T, Failure> {
+        loop {
+            let mut state = self.state.lock();
+            let mailbox = if let Some((mailbox, sender)) = state.pair_with_sender() {
+                unlock_and_wake(state, sender);
+                mailbox
+            } else if state.disconnected {
+                return Err(Failure::Disconnected);
+            } else {
+                wait.ok_or(WOULD_WAIT)?;
+                join_line(
+                    state,
+                    End::Receive,
+                    Waiter::current().waker(),
+                    Party { bidder: Bidder::Plain, holds: Holds::Nothing },
+                )
+            };
+            if let Some(message) = self.collect(mailbox, wait.unwrap_or(Limit::NONE))? {
+                return Ok(message);
+            }
+        }
+    }
+
+    /// Waits for the mailbox, and removes it. `None` if its sender walked away.
+    fn collect(&self, mailbox: Key, limit: Limit) -> Result<Option<T>, Failure> {
+        let (waiter, removed) = (Waiter::current(), Cell::new(false));
+        let _if_unwound = Defer(|| {
+            if !removed.get() {
+                self.release(End::Receive, Reservation::Mailbox(mailbox));
+            }
+        });
+        let mut parked = Ok(());
+        loop {
+            let mut state = self.state.lock();
+            let (disconnected, receivers) = (state.disconnected, &mut state.lines[RECEIVERS]);
+            let unpaired = receivers.is_in_line(mailbox);
+            let gives_up = unpaired && (disconnected || parked.is_err());
+            if gives_up || !matches!(receivers[mailbox].holds, Holds::Nothing) {
+                removed.set(true);
+                return match receivers.remove(mailbox).holds {
+                    Holds::Message(message) => Ok(Some(message)),
+                    Holds::Nothing if disconnected => Err(Failure::Disconnected),
+                    _ => parked.map(|()| None).map_err(Failure::Stopped),
+                };
+            }
+            receivers.rearm(mailbox, || waiter.waker());
+            drop(state);
+            parked = waiter.park(if unpaired { limit } else { Limit::NONE });
+        }
+    }
+
+    pub(super) fn disconnect(&self, _: End) {
+        let mut state = self.state.lock();
+        state.disconnected = true;
+        let wakers = state.lines.each_mut().map(WaitQueue::take_wakers);
+        unlock_and_wake(state, wakers.into_iter().flatten());
+    }
+
+    pub(super) fn is_ready(&self, end: End) -> bool {
+        self.state.lock().has_partner(end, &Bidder::Observer)
+    }
+
+    pub(super) fn reserve(&self, end: End) -> Option<Reservation> {
+        let mut state = self.state.lock();
+        let paired = match end {
+            End::Send => state.pair(RECEIVERS).map(|mailbox| (mailbox, None)),
+            End::Receive => state.pair_with_sender(),
+        };
+        let Some((mailbox, sender)) = paired else {
+            return state.disconnected.then_some(Reservation::Disconnected);
+        };
+        // A selecting receiver that has been claimed sleeps on until its mailbox is filled.
+        unlock_and_wake(state, sender);
+        Some(Reservation::Mailbox(mailbox))
+    }
+
+    pub(super) fn finish_send(&self, reservation: Reservation, message: T) -> Result<(), T> {
+        let (mailbox, mut state) = (reservation.mailbox(), self.state.lock());
+        if matches!(state.lines[RECEIVERS][mailbox].holds, Holds::Nothing) {
+            fill(state, mailbox, Holds::Message(message));
+            return Ok(());
+        }
+        state.lines[RECEIVERS].remove(mailbox);
+        drop(state);
+        self.send(message, Some(Limit::NONE)).map_err(|(message, _)| message)
+    }
+
+    pub(super) fn finish_receive(&self, reservation: Reservation) -> Option<T> {
+        let collected = self.collect(reservation.mailbox(), Limit::NONE).ok()?;
+        collected.or_else(|| self.receive(Some(Limit::NONE)).ok())
+    }
+
+    /// Walks away from a mailbox. The second of a pair to do so removes it.
+    pub(super) fn release(&self, _: End, reservation: Reservation) {
+        let (mailbox, mut state) = (reservation.mailbox(), self.state.lock());
+        let receivers = &mut state.lines[RECEIVERS];
+        if !receivers.is_in_line(mailbox) && matches!(receivers[mailbox].holds, Holds::Nothing) {
+            return fill(state, mailbox, Holds::Deserted);
+        }
+        let _party = receivers.remove(mailbox);
+        drop(state);
+    }
+
+    pub(super) fn enlist(&self, end: End, bid: &Bid<'_>) -> Place<'_> {
+        let (bidder, state) = (bid.bidder(), self.state.lock());
+        if state.has_partner(end, &bidder) {
+            return Place::Ready;
+        }
+        Place::Line(join_line(state, end, bid.waker(), Party { bidder, holds: Holds::Nothing }))
+    }
+
+    pub(super) fn delist(&self, end: End, key: Key, chosen: bool) -> Option<Reservation> {
+        if chosen && end == End::Receive {
+            return Some(Reservation::Mailbox(key));
+        }
+        match self.state.lock().lines[end as usize].remove(key).holds {
+            Holds::Address(mailbox) => Some(Reservation::Mailbox(mailbox)),
+            _ => None,
+        }
+    }
+}
