@@ -108,7 +108,7 @@ impl Template {
         // SAFETY: `fill` completes the control block, and the identity keeps it until retired.
         unsafe {
             self.list.add(control_block, fill);
-            Ok(Identity::adopt(stack, id))
+            Ok(Identity::adopt(glibc, stack, id))
         }
     }
 }

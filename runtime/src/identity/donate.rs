@@ -2,7 +2,7 @@
 //! the control block, and its kernel thread leaves without glibc's teardown.
 
 use super::glibc::{EXITING, Glibc, SETXID_PENDING};
-use super::{GLIBC, HEADER_DISTANCE, Header, Identity, MIN_STACK, RSEQ_UNREGISTERED, arch, header_of};
+use super::{GLIBC, Header, Identity, MIN_STACK, RSEQ_UNREGISTERED, arch, header_of};
 use crate::sys::futex::{self, WokenBy};
 use crate::sys::stack::Stack;
 use crate::sys::thread::{self, Attributes, KernelThread};
@@ -38,7 +38,7 @@ pub(super) fn donate(glibc: &Glibc, stack: Stack) -> io::Result<Identity> {
     }
 
     let (pointer, id) = (header.pointer.load(Acquire), super::take_id());
-    HEADER_DISTANCE.store(address - pointer, Relaxed);
+
     // SAFETY: the donor has left, and `setuid` reads no id while `EXITING` is set.
     unsafe {
         super::wait_until_gone(KernelThread(glibc.id(pointer).replace(id)));
@@ -46,7 +46,7 @@ pub(super) fn donate(glibc: &Glibc, stack: Stack) -> io::Result<Identity> {
             (*area)[1] = RSEQ_UNREGISTERED;
         }
         glibc.flags(pointer).fetch_and(!EXITING, SeqCst);
-        Ok(Identity::adopt(stack, id))
+        Ok(Identity::adopt(glibc, stack, id))
     }
 }
 

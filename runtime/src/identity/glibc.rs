@@ -19,6 +19,7 @@ pub(super) struct Glibc {
     pub control_block_size: usize,
     id_offset: usize,
     flags_offset: usize,
+    start_routine_offset: usize,
     /// From the thread pointer. Absent before glibc 2.35.
     rseq_offset: Option<isize>,
     pub set_signal_mask: unsafe extern "C" fn(*mut libc::pthread_attr_t, *const libc::sigset_t) -> c_int,
@@ -46,6 +47,7 @@ impl Glibc {
                     control_block_size: symbol::<u32>(c"_thread_db_sizeof_pthread")?.read() as usize,
                     id_offset: field_offset(c"_thread_db_pthread_tid")?,
                     flags_offset: field_offset(c"_thread_db_pthread_cancelhandling")?,
+                    start_routine_offset: field_offset(c"_thread_db_pthread_start_routine")?,
                     rseq_offset: symbol::<isize>(c"__rseq_offset").map(|offset| offset.read()),
                     set_signal_mask: function(c"pthread_attr_setsigmask_np")?,
                     thread_list: ThreadList::resolve(),
@@ -67,6 +69,13 @@ impl Glibc {
     #[inline(always)]
     pub(super) fn id(&self, thread_pointer: usize) -> *mut i32 {
         (self.control_block(thread_pointer) + self.id_offset) as _
+    }
+
+    /// Where an identity keeps the own thread pointer of the OS thread that runs it: in place of its
+    /// start routine, which glibc has finished with.
+    #[inline(always)]
+    pub(super) fn carrier(&self, thread_pointer: usize) -> *mut usize {
+        (self.control_block(thread_pointer) + self.start_routine_offset) as _
     }
 
     /// # Safety

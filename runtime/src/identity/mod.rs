@@ -45,8 +45,6 @@ const FIRST_ID: i32 = 1 << 23;
 const RSEQ_UNREGISTERED: i32 = -2;
 
 static GLIBC: OnceLock<Glibc> = OnceLock::new();
-/// From an identity's thread pointer up to its header. The same for all of them.
-static HEADER_DISTANCE: AtomicUsize = AtomicUsize::new(0);
 /// The ids ever issued, and those free again. Recursive locks tell threads apart by id.
 static IDS: Lock<(i32, Vec<i32>)> = Lock::new((0, Vec::new()));
 
@@ -58,8 +56,6 @@ struct Header {
     trim_heap: AtomicBool,
     pointer: AtomicUsize,
     donor_frames: AtomicUsize,
-    /// The own thread pointer of the OS thread that runs this identity now.
-    carrier: AtomicUsize,
 }
 
 /// Makes identities. There is one for the process.
@@ -112,6 +108,7 @@ pub(crate) struct Identity {
     stack: ManuallyDrop<Stack>,
     header: *const Header,
     pointer: usize,
+    carrier: *mut usize,
     id: i32,
 }
 
@@ -121,11 +118,11 @@ unsafe impl Send for Identity {}
 impl Identity {
     /// # Safety
     /// The stack must hold a header and a control block that no thread is using.
-    unsafe fn adopt(stack: Stack, id: i32) -> Self {
+    unsafe fn adopt(glibc: &Glibc, stack: Stack, id: i32) -> Self {
         let header = header_of(&stack);
         // SAFETY: the caller's promise.
         let pointer = unsafe { &*header }.pointer.load(Relaxed);
-        Self { stack: ManuallyDrop::new(stack), header, pointer, id }
+        Self { stack: ManuallyDrop::new(stack), header, pointer, carrier: glibc.carrier(pointer), id }
     }
 
     #[inline(always)]
@@ -149,9 +146,11 @@ impl Identity {
     /// No other thread may be under it, and the calling frame must not use a thread-local.
     #[inline(always)]
     pub(crate) unsafe fn enter(&self, carrier: Carrier) {
-        self.header().carrier.store(carrier.0, Relaxed);
-        // SAFETY: the caller's promise.
-        unsafe { arch::set_thread_pointer(self.pointer) }
+        // SAFETY: the control block is ours; the rest is the caller's promise.
+        unsafe {
+            self.carrier.write_volatile(carrier.0);
+            arch::set_thread_pointer(self.pointer);
+        }
     }
 }
 
@@ -176,12 +175,12 @@ impl Carrier {
     /// may ask. After `fork` and while retiring, an identity has a real id and is its own carrier.
     #[inline(always)]
     pub(crate) fn beneath() -> Option<Self> {
-        let pointer = arch::thread_pointer();
+        let (glibc, pointer) = (GLIBC.get()?, arch::thread_pointer());
         // SAFETY: every thread has a control block.
-        let id = unsafe { GLIBC.get()?.id(pointer).read_volatile() };
-        let header = (pointer + HEADER_DISTANCE.load(Relaxed)) as *const Header;
-        // SAFETY: the id shows that this is an identity, so it has a header.
-        (id >= FIRST_ID).then(|| Self(unsafe { &*header }.carrier.load(Relaxed)))
+        unsafe {
+            (glibc.id(pointer).read_volatile() >= FIRST_ID)
+                .then(|| Self(glibc.carrier(pointer).read_volatile()))
+        }
     }
 
     /// The caller must not be under an identity.

@@ -33,7 +33,7 @@ const NOTIFIED: u8 = 1;
 const PARKED: u8 = 2;
 
 thread_local! {
-    /// Set, under a fiber's identity, while that fiber has a task.
+    /// Set, under a fiber's identity, while that fiber runs.
     static ACTIVE: Cell<*const Active<'static>> = const { Cell::new(ptr::null()) };
 }
 
@@ -237,8 +237,8 @@ impl Active<'_> {
     }
 
     fn serve(&self) -> ! {
+        ACTIVE.set(ptr::from_ref(self).cast());
         loop {
-            ACTIVE.set(ptr::from_ref(self).cast());
             let mut next = self.with_worker(|worker| worker.starting.take());
             while let Some(job) = next {
                 let ran = self.run(job);
@@ -246,9 +246,17 @@ impl Active<'_> {
             }
             self.job.set(None);
             drop(self.fiber.job.lock().take());
-            ACTIVE.set(ptr::null());
-            self.worker.set(self.yielder.suspend(Exit::Finished));
+            self.suspend(Exit::Finished);
         }
+    }
+
+    /// While it is suspended, code may run under its identity: the trampoline's, or its destructors.
+    /// That code must not take itself for the task, whose `worker` is stale.
+    #[inline(always)]
+    fn suspend(&self, exit: Exit) {
+        ACTIVE.set(ptr::null());
+        self.worker.set(self.yielder.suspend(exit));
+        ACTIVE.set(ptr::from_ref(self).cast());
     }
 
     /// Returns false if the job had been started through another queue.
@@ -334,7 +342,7 @@ impl Active<'_> {
         self.budget.set(BUDGET);
         self.keeping_errno(|| {
             if self.with_worker(|worker| worker.choose_successor(exit)) == Successor::Switch {
-                self.worker.set(self.yielder.suspend(exit));
+                self.suspend(exit);
             }
         });
     }

@@ -99,6 +99,8 @@ struct State {
     /// the interrupt that was meant for it.
     poller: Option<Arc<Seat>>,
     monitor_dormant: bool,
+    /// Something has happened since the monitor began its current look.
+    has_news: bool,
     stopped: bool,
 }
 
@@ -161,6 +163,7 @@ impl Idle {
 
 impl Roster<'_> {
     pub(super) fn put_processor(&mut self, processor: usize) {
+        self.state.has_news = true;
         self.state.processors.push(processor);
         self.idle.idle_processors.store(self.state.processors.len(), SeqCst);
     }
@@ -246,13 +249,19 @@ impl Roster<'_> {
         self.state.stopped = true;
     }
 
-    /// Lets the monitor stop ticking if no processor is busy. Taking one rouses it.
+    pub(super) fn monitor_begins_look(&mut self) {
+        (self.state.monitor_dormant, self.state.has_news) = (false, false);
+    }
+
+    /// Lets the monitor stop ticking if no processor is busy and what it has just seen still holds.
     pub(super) fn let_monitor_sleep(&mut self) -> bool {
-        self.state.monitor_dormant = self.state.processors.len() == self.idle.total;
+        self.state.monitor_dormant = !self.state.has_news && self.state.processors.len() == self.idle.total;
         self.state.monitor_dormant
     }
 
-    fn rouse_monitor(&mut self) {
+    /// Makes sure that the monitor looks again, at its usual pace.
+    pub(super) fn rouse_monitor(&mut self) {
+        self.state.has_news = true;
         if std::mem::take(&mut self.state.monitor_dormant) {
             self.alarm.0 = Some(&self.idle.monitor);
         }

@@ -233,6 +233,11 @@ impl Job {
         }
     }
 
+    /// Ends a job that has not started, on the caller's own stack.
+    pub(crate) fn discard(&self, fate: Fate) {
+        self.claim().into_iter().for_each(|claim| claim.complete(fate, &CleanUp::default()));
+    }
+
     pub(crate) fn abandon(&self) {
         self.state.fetch_or(ABANDONED, AcqRel);
         contain_panic(|| self.wake_joiner());

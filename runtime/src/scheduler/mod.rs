@@ -148,6 +148,9 @@ impl Scheduler {
 
     #[inline]
     pub(crate) fn spawn(self: &Arc<Self>, job: Arc<Job>) {
+        if self.phase() == Phase::Stopped {
+            return job.discard(job::Fate::Drop);
+        }
         Worker::with_current(|worker| match worker {
             Some((worker, Standing::Task)) if Arc::ptr_eq(&worker.scheduler, self) => worker.spawn(job),
             _ => self.inject_job(job),
@@ -181,7 +184,7 @@ impl Scheduler {
     }
 
     fn notify_globally(self: &Arc<Self>) {
-        // Pairs with the fences in `has_work` and `abandon_queued`.
+        // Pairs with the fences in `has_work` and `take_all_queued`.
         fence(SeqCst);
         if self.phase() == Phase::Stopped {
             self.abandon_injected();
@@ -216,9 +219,10 @@ impl Scheduler {
             Some(Summons::NewThread(processor)) => {
                 let started = as_os_thread(|| self.start_worker(processor));
                 if !started.inspect_err(|error| self.report(Shortage::Threads, error)).unwrap_or(false) {
-                    self.idle.roster().put_processor(processor);
+                    let mut roster = self.idle.roster();
+                    roster.put_processor(processor);
                     self.idle.end_search();
-                    self.idle.monitor.unpark();
+                    roster.rouse_monitor();
                 }
             }
             None => {}

@@ -26,6 +26,7 @@ pub(super) fn run(scheduler: &Arc<Scheduler>, poller: &Poller) {
     let mut tick = LONGEST_TICK;
     loop {
         let now = Instant::now();
+        scheduler.idle.roster().monitor_begins_look();
         let hurried = scheduler.hurry.swap(false, Relaxed);
         teardown.advance(scheduler, poller, now);
         let phase = scheduler.phase();

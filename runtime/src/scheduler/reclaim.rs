@@ -1,21 +1,22 @@
 //! Gives back the threads and fibers that have gone unused for the keep-alive.
 
+use super::fiber::Ready;
 use super::threads::Role;
 use super::{Phase, Scheduler, Shortage};
 use crate::identity::Retirement;
 use std::time::{Duration, Instant};
 
-/// A retirement that takes longer is stuck in a destructor, and the next one starts beside it.
+/// A retirement that takes longer is in a slow destructor, and is no longer waited for.
 const PATIENCE: Duration = Duration::from_millis(10);
-/// How soon to look again at a stuck retirement, or to retry one that got no thread.
+/// How soon to look again at a slow retirement, or to retry one that got no thread.
 const RETRY: Duration = Duration::from_millis(20);
 /// After this many retirements, `malloc` holds enough freed memory to be asked for it.
 const WORTH_TRIMMING: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct Reclaimer {
-    /// With the time that each began. Newest last.
-    retirements: Vec<(Retirement, Instant)>,
+    /// With the time that it began. One at a time, since the cap keeps room for only one.
+    retirement: Option<(Retirement, Instant)>,
     retired_since_trim: usize,
 }
 
@@ -36,7 +37,7 @@ impl Reclaimer {
     }
 
     pub(super) fn is_done(&self, scheduler: &Scheduler) -> bool {
-        self.retirements.is_empty() && scheduler.pool.oldest().is_none()
+        self.retirement.is_none() && scheduler.pool.oldest().is_none()
     }
 
     fn retire_fibers(
@@ -47,44 +48,42 @@ impl Reclaimer {
     ) -> Option<Instant> {
         let next_expiry = || scheduler.pool.oldest()?.checked_add(keep_alive);
         loop {
-            self.collect(scheduler, deadline);
-            let now = Instant::now();
-            if self.retirements.last().is_some_and(|(_, since)| now - *since < PATIENCE) {
-                return Some(now);
+            if let Some((retirement, since)) = self.retirement.take() {
+                if let Err(retirement) = retirement.finish_by(deadline.min(since + PATIENCE)) {
+                    self.retirement = Some((retirement, since));
+                    return Some(if since.elapsed() < PATIENCE { deadline } else { Instant::now() + RETRY });
+                }
+                scheduler.threads.release(Role::Helper);
             }
-            match next_expiry() {
-                Some(expiry) if expiry <= now && now < deadline => {}
-                expiry if self.retirements.is_empty() => return expiry,
-                expiry => return expiry.into_iter().chain([now + RETRY]).min(),
+            let (expiry, now) = (next_expiry()?, Instant::now());
+            if expiry > now || now >= deadline {
+                return Some(expiry);
             }
             if !scheduler.threads.reserve(Role::Helper) {
                 return Some(now + RETRY);
             }
-            let started = scheduler.pool.take_oldest().and_then(|fiber| {
-                let last_for_now = next_expiry().is_none_or(|expiry| expiry > now);
-                let trim_heap = last_for_now && self.retired_since_trim >= WORTH_TRIMMING;
-                self.retired_since_trim = if trim_heap { 0 } else { self.retired_since_trim + 1 };
-                let key = fiber.key;
-                let retirement = fiber.retire(trim_heap).map_err(|(fiber, error)| {
-                    scheduler.report(Shortage::Threads, &error);
-                    scheduler.pool.put(fiber.stack_size, [fiber]);
-                });
-                retirement.inspect(|_| scheduler.pool.unregister(key)).ok()
-            });
-            let Some(retirement) = started else {
+            let fiber = scheduler.pool.take_oldest();
+            let last_for_now = next_expiry().is_none_or(|expiry| expiry > now);
+            let Some(retirement) = fiber.and_then(|fiber| self.retire(scheduler, fiber, last_for_now)) else {
                 scheduler.threads.release(Role::Helper);
                 return Some(now + RETRY);
             };
-            self.retirements.push((retirement, now));
+            self.retirement = Some((retirement, now));
         }
     }
 
-    /// Frees what has finished retiring. Waits, until `deadline`, only for one that is not stuck.
-    fn collect(&mut self, scheduler: &Scheduler, deadline: Instant) {
-        for (retirement, since) in std::mem::take(&mut self.retirements) {
-            match retirement.finish_by(deadline.min(since + PATIENCE)) {
-                Ok(()) => scheduler.threads.release(Role::Helper),
-                Err(retirement) => self.retirements.push((retirement, since)),
+    fn retire(&mut self, scheduler: &Scheduler, fiber: Ready, last_for_now: bool) -> Option<Retirement> {
+        let (key, trim_heap) = (fiber.key, last_for_now && self.retired_since_trim >= WORTH_TRIMMING);
+        match fiber.retire(trim_heap) {
+            Ok(retirement) => {
+                scheduler.pool.unregister(key);
+                self.retired_since_trim = if trim_heap { 0 } else { self.retired_since_trim + 1 };
+                Some(retirement)
+            }
+            Err((fiber, error)) => {
+                scheduler.report(Shortage::Threads, &error);
+                scheduler.pool.put(fiber.stack_size, [fiber]);
+                None
             }
         }
     }

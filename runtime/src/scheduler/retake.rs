@@ -139,6 +139,10 @@ impl Watch {
         if any_idle && suspect.has_next {
             scheduler.notify();
         }
+        if any_idle && let Some(deadline) = scheduler.processors[index].timers.earliest() {
+            // The owner was to fire its own timers, and has not told the netpoller of them.
+            poller.wake_by(deadline);
+        }
         let needed = !any_idle
             && (suspect.has_next
                 || scheduler.has_work()

@@ -195,6 +195,9 @@ impl Loop {
         let mut roster = scheduler.idle.roster();
         if had_processor.is_some() {
             roster.put_processor(worker.processor.get());
+        } else {
+            // Its last task may have left a spare fiber, a held task, or a timer that nobody polls for.
+            roster.rouse_monitor();
         }
         if std::mem::take(&mut self.searching) {
             scheduler.idle.end_search();
@@ -202,10 +205,6 @@ impl Loop {
         let order = loop {
             let Some(post) = roster.enlist(seat) else { return false };
             drop(roster);
-            if had_processor.is_none() {
-                // Its last task may have left a spare fiber, or a timer that nobody polls for.
-                scheduler.idle.monitor.unpark();
-            }
             scheduler.notify_if_work_waits();
             scheduler.earliest_timer().into_iter().for_each(|deadline| poller.wake_by(deadline));
             if post == Post::Asleep {

@@ -10,7 +10,7 @@ use super::{Scheduler, take_injected};
 use crate::sys::Lock;
 use crate::sys::thread::KernelThread;
 use greenroom_netpoll::Poller;
-use std::sync::atomic::{AtomicU8, Ordering::*, fence};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::*, fence};
 use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
@@ -37,6 +37,9 @@ pub(super) struct Shutdown {
     /// When cancelling gives way to unwinding, if ever. Set before the phase leaves `Running`.
     deadline: Lock<Option<Instant>>,
     monitor: OnceLock<KernelThread>,
+    /// Requests to empty the injectors. Only the first acts, for all: abandoning a task wakes its
+    /// joiner into the injector, and a chain of those must not recurse.
+    abandon_requests: AtomicUsize,
     leftovers: Lock<Option<Leftovers>>,
 }
 
@@ -86,43 +89,44 @@ impl Scheduler {
         self.shutdown.monitor.get().is_some_and(|monitor| monitor.is_gone())
     }
 
-    pub(super) fn abandon_injected(&self) -> Vec<Arc<Job>> {
-        let spawned = take_injected(&self.spawned, |_| usize::MAX).map(Runnable::Start);
-        let woken = take_injected(&self.woken, |_| usize::MAX).map(Runnable::Resume);
-        spawned.chain(woken).filter_map(abandon).collect()
+    pub(super) fn abandon_injected(&self) {
+        let requests = &self.shutdown.abandon_requests;
+        let mut pending = usize::from(requests.fetch_add(1, AcqRel) == 0);
+        while pending > 0 {
+            self.take_all_injected().into_iter().for_each(abandon);
+            pending = requests.fetch_sub(pending, AcqRel) - pending;
+        }
     }
 
-    /// Tells the joiners of every task that can no longer run. Returns those that never started.
-    fn abandon_queued(&self) -> Vec<Arc<Job>> {
+    fn take_all_injected(&self) -> Vec<Runnable> {
+        let spawned = take_injected(&self.spawned, |_| usize::MAX).map(Runnable::Start);
+        spawned.chain(take_injected(&self.woken, |_| usize::MAX).map(Runnable::Resume)).collect()
+    }
+
+    fn take_all_queued(&self) -> Vec<Runnable> {
         // Pairs with the fence in `notify_globally`: a later push sees the phase, and abandons itself.
         fence(SeqCst);
-        let mut queued: Vec<_> =
-            self.processors.iter().flat_map(|processor| processor.core.lock().take_all()).collect();
+        let mut queued = self.take_all_injected();
+        queued.extend(self.processors.iter().flat_map(|processor| processor.core.lock().take_all()));
         for gate in [&self.throttle.gate, &self.stackless] {
             gate.open();
             queued.extend(std::iter::from_fn(|| gate.release_one()));
         }
-        self.pool
-            .fibers()
-            .iter()
-            .filter(|fiber| fiber.is_parked())
-            .filter_map(|fiber| fiber.job())
-            .for_each(|job| job.abandon());
-        queued.into_iter().filter_map(abandon).chain(self.abandon_injected()).collect()
+        queued
+    }
+
+    /// Tells the joiners of every task that can no longer run.
+    fn abandon_all(&self, queued: Vec<Runnable>) {
+        queued.into_iter().for_each(abandon);
+        let parked = self.pool.fibers().into_iter().filter(|fiber| fiber.is_parked());
+        parked.filter_map(|fiber| fiber.job()).for_each(|job| job.abandon());
     }
 }
 
-/// Returns the job if it never started.
-fn abandon(runnable: Runnable) -> Option<Arc<Job>> {
+fn abandon(runnable: Runnable) {
     match runnable {
-        Runnable::Start(job) => {
-            job.claim()?.complete(Fate::Leak, &Default::default());
-            Some(job)
-        }
-        Runnable::Resume(fiber) => {
-            fiber.job()?.abandon();
-            None
-        }
+        Runnable::Start(job) => job.discard(Fate::Leak),
+        Runnable::Resume(fiber) => fiber.job().into_iter().for_each(|job| job.abandon()),
     }
 }
 
@@ -166,11 +170,11 @@ impl Teardown {
         }
         let grace = if tasks.blocking + tasks.unannounced >= tasks.alive { DETACHED_GRACE } else { GRACE };
         if self.announced == Phase::Unwinding && (tasks.alive == 0 || self.last_progress + grace <= now) {
-            self.stop(scheduler, poller);
+            self.stop(scheduler, poller, tasks.running + tasks.blocking + tasks.unannounced > 0);
         }
     }
 
-    fn stop(&self, scheduler: &Scheduler, poller: &Poller) {
+    fn stop(&self, scheduler: &Scheduler, poller: &Poller, holding_threads: bool) {
         scheduler.enter(Phase::Stopped);
         scheduler.idle.roster().stop();
         for processor in &scheduler.processors {
@@ -180,21 +184,28 @@ impl Teardown {
             sleeper.parker.unpark();
         }
         poller.interrupt();
+
+        let queued = scheduler.take_all_queued();
+        let unstarted = queued.iter().filter_map(|runnable| match runnable {
+            Runnable::Start(job) if !job.is_claimed() => Some(Arc::clone(job)),
+            _ => None,
+        });
+        let started = scheduler.pool.fibers().into_iter().filter_map(|fiber| fiber.job());
+        let mut left: Vec<_> = started.filter(|job| !job.is_finished()).chain(unstarted).collect();
+        left.sort_by_key(|job| job.id());
+        left.dedup_by_key(|job| job.id());
+        *scheduler.shutdown.leftovers.lock() =
+            Some(Leftovers { outlived_cancel: self.outlived_cancel, left, holding_threads });
+
+        // Only now, when nothing waits on the monitor any more, may it run a joiner's foreign waker.
         let mut woken = Vec::new();
         poller.shut_down(&mut woken);
         woken.into_iter().for_each(Waker::wake);
-
-        let mut left = scheduler.abandon_queued();
-        left.extend(
-            scheduler.pool.fibers().iter().filter_map(|fiber| fiber.job()).filter(|job| !job.is_finished()),
-        );
-        let holding_threads = left.iter().any(|job| !job.is_over());
-        *scheduler.shutdown.leftovers.lock() =
-            Some(Leftovers { outlived_cancel: self.outlived_cancel, left, holding_threads });
+        scheduler.abandon_all(queued);
     }
 
     /// The last step, once the workers have gone.
     pub(super) fn finish(self, scheduler: &Scheduler) {
-        scheduler.abandon_queued();
+        scheduler.abandon_all(scheduler.take_all_queued());
     }
 }

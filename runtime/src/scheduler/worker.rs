@@ -161,7 +161,6 @@ impl Worker {
     fn requeue_stray(&self, fiber: Ready) {
         if self.seat.stray.load() == Some(Stray::Computing) {
             self.scheduler.throttle.gate.hold(Runnable::Resume(fiber));
-            self.scheduler.idle.monitor.unpark();
         } else {
             self.scheduler.inject_yielded(fiber);
         }

@@ -48,7 +48,8 @@ pub(crate) fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) 
     started.inspect_err(|_| drop(unsafe { Box::from_raw(argument) }))
 }
 
-/// An upper bound on what the C library takes from a thread's stack for its thread-locals.
+/// An upper bound on what the C library takes from a thread's stack for its thread-locals: their
+/// size, and as much again to align them.
 pub(crate) fn static_tls_bytes() -> usize {
     static BYTES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
         // SAFETY: the name ends in a zero byte.
@@ -59,7 +60,7 @@ pub(crate) fn static_tls_bytes() -> usize {
         minimum
             .map_or(0, |minimum| minimum(&Attributes::detached().0).saturating_sub(libc::PTHREAD_STACK_MIN))
     });
-    *BYTES
+    2 * *BYTES
 }
 
 pub(crate) struct Attributes(pub libc::pthread_attr_t);
