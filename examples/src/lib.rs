@@ -1,0 +1,13 @@
+//! What the examples share: the kernel's figures, tables, charts, and checking claims.
+
+mod chart;
+mod claims;
+pub mod process;
+mod table;
+
+pub use chart::{Series, chart};
+pub use claims::{Claims, conclude};
+pub use table::{grouped, table};
+
+/// The result of a step that can end an example, with a message for its user.
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

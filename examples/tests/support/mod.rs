@@ -1,0 +1,44 @@
+//! Runs the examples as a user would.
+
+#![allow(dead_code, reason = "each test program uses a different part")]
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// An example's program. `cargo test` builds it, but not when `--test` picks one test program.
+pub fn example_path(name: &str) -> PathBuf {
+    let path = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    assert!(path.exists(), "{} is missing: run `cargo build --examples`", path.display());
+    path
+}
+
+/// Runs an example from a shell. In `line`, `"$0"` stands for its program.
+pub fn shell(name: &str, line: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", line]).arg(example_path(name));
+    command.env_remove("GREENROOM_PROCESSORS").env_remove("GREENROOM_MAX_THREADS");
+    command
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub fn success(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(
+        output.status.success(),
+        "{}:\n{stdout}{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    stdout
+}
+
+/// The standard error of a command that must fail without a panic or a crash.
+#[track_caller]
+pub fn refusal(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{output:?}");
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
