@@ -219,6 +219,10 @@ impl Roster<'_> {
         self.state.poller = None;
     }
 
+    pub(super) fn poller(&self) -> Option<Arc<Seat>> {
+        self.state.poller.clone()
+    }
+
     pub(super) fn has_poller(&self) -> bool {
         self.state.poller.is_some()
     }
@@ -227,7 +231,7 @@ impl Roster<'_> {
         self.state.sleepers.len() + usize::from(self.has_poller())
     }
 
-    fn has_spare_worker(&self) -> bool {
+    pub(super) fn has_spare_worker(&self) -> bool {
         self.resting() > self.state.processors.len()
     }
 

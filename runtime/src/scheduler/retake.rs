@@ -6,6 +6,7 @@ use super::idle::{Seat, Stray};
 use super::job::Site;
 use super::processor::Activity;
 use super::throttle::Governor;
+use crate::sys::thread::KernelThread;
 use greenroom_netpoll::Poller;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,6 +20,11 @@ const BLOCKED_GRACE: Duration = Duration::from_micros(800);
 /// CPU time that a task may use without stopping; and the same if its spawn site is known for it.
 const TIME_SLICE: Duration = Duration::from_millis(2);
 const SHORT_TIME_SLICE: Duration = Duration::from_micros(100);
+/// The time slice when a hand-off would start a thread. The kernel can charge any task a few
+/// milliseconds of its own work, such as freeing sockets.
+const FIRST_TIME_SLICE: Duration = Duration::from_millis(10);
+/// How long a block is put down to a lock whose holder waits for a core.
+const CONVOY_GRACE: Duration = Duration::from_millis(100);
 /// A blocked worker loses its processor after this even if nothing waits, so the monitor can sleep.
 const LONG_BLOCK: Duration = Duration::from_millis(10);
 /// How long after catching a blocked worker the monitor expects another.
@@ -193,15 +199,32 @@ impl Watch {
         suspect: &Suspect,
         now: Instant,
     ) -> Option<Stray> {
-        let grace = if self.is_alert(now) { Duration::ZERO } else { BLOCKED_GRACE };
+        let alert = self.is_alert(now);
+        let grace = if alert { Duration::ZERO } else { BLOCKED_GRACE };
         let (seen, thread) = (&mut self.sightings[index], suspect.seat.thread);
         let (age, cpu_time) = (now - seen.slice_since, thread.cpu_time());
         let used = cpu_time.saturating_sub(*seen.cpu_baseline.get_or_insert(cpu_time));
-        let slice = if scheduler.throttle.is_burning(suspect.site) { SHORT_TIME_SLICE } else { TIME_SLICE };
+        let slice = if scheduler.throttle.is_burning(suspect.site) {
+            SHORT_TIME_SLICE
+        } else if scheduler.idle.roster().has_spare_worker() {
+            TIME_SLICE
+        } else {
+            FIRST_TIME_SLICE
+        };
         // Without `/proc`, or a descriptor to read it with, time alone has to tell.
         if age >= grace && !thread.is_runnable().unwrap_or(age < LONG_BLOCK || used >= slice) {
-            return Some(Stray::Blocked);
+            let in_convoy = !alert && age < CONVOY_GRACE && may_wait_for_preempted(scheduler, thread);
+            return (!in_convoy).then_some(Stray::Blocked);
         }
         (used >= slice).then_some(Stray::Computing)
     }
+}
+
+/// A worker that waits for a core may hold a lock in `malloc`, the netpoller or the kernel. Each new
+/// thread would block behind it too, and be replaced in its turn.
+fn may_wait_for_preempted(scheduler: &Scheduler, blocked: KernelThread) -> bool {
+    let poller = scheduler.idle.roster().poller();
+    let owners = scheduler.processors.iter().filter_map(|processor| processor.core.lock().owner.clone());
+    // The holder may have had its turn, and let go, while the others were looked at.
+    owners.chain(poller).any(|seat| seat.thread.waits_for_core()) || blocked.is_runnable().unwrap_or(false)
 }

@@ -146,6 +146,12 @@ impl KernelThread {
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
 
+    /// Whether it could run and does not. The clock of a thread on a core never reads the same twice.
+    pub(crate) fn waits_for_core(self) -> bool {
+        let before = self.cpu_time();
+        self.is_runnable().unwrap_or(false) && self.cpu_time() == before
+    }
+
     /// Whether it is on a core or waiting for one. Needs `/proc` and a free descriptor.
     pub(crate) fn is_runnable(self) -> io::Result<bool> {
         let mut stat = [0; 48];
