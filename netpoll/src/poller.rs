@@ -8,7 +8,7 @@ use mio::{Events, Interest, Token};
 use slab::Slab;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -29,6 +29,8 @@ pub struct Poller {
     /// reach the next holder of the token. That is a spurious wake-up, which is harmless.
     sources: Mutex<Option<Slab<Arc<Readiness>>>>,
     has_sources: AtomicBool,
+    /// Written only under `driver`.
+    polls: AtomicU64,
 }
 
 impl Poller {
@@ -46,6 +48,7 @@ impl Poller {
             wake_owed: AtomicBool::new(false),
             sources: Mutex::new(Some(Slab::new())),
             has_sources: AtomicBool::new(false),
+            polls: AtomicU64::new(0),
         }))
     }
 
@@ -82,6 +85,11 @@ impl Poller {
         self.has_sources.load(Relaxed)
     }
 
+    /// How many times it has called into epoll.
+    pub fn polls(&self) -> u64 {
+        self.polls.load(Relaxed)
+    }
+
     /// Whether a poll would fetch something. Takes no event and no lock.
     pub fn has_events(&self) -> bool {
         let epoll = [(self.registry.as_fd(), Direction::Read)];
@@ -102,6 +110,7 @@ impl Poller {
         timeout: Option<Duration>,
         woken: &mut Vec<Waker>,
     ) -> bool {
+        self.polls.store(self.polls() + 1, Relaxed);
         match poll.poll(events, timeout) {
             Ok(()) if !events.is_empty() => {}
             Err(error) if error.kind() != io::ErrorKind::Interrupted => panic!("epoll_wait: {error}"),

@@ -1,7 +1,7 @@
 //! Calls that hold an OS thread.
 
 use crate::Cancelled;
-use crate::scheduler::{Active, Call, Kind, Pace};
+use crate::scheduler::{Active, Awaited, Call, Kind, Pace};
 use crate::wait::cancel::shield;
 use crate::wait::{Limit, Stop, Waiter};
 use std::panic::Location;
@@ -38,26 +38,30 @@ pub fn compute<R>(f: impl FnOnce() -> R) -> R {
 }
 
 #[inline]
+#[track_caller]
 pub(crate) fn call<R>(kind: Kind, pace: &Pace, f: impl FnOnce() -> R) -> R {
     call_within(Limit::NONE, kind, pace, f).unwrap_or_else(|_| unreachable!("the wait had no limit"))
 }
 
 /// `limit` applies to the wait for admission only.
 #[inline]
+#[track_caller]
 pub(crate) fn call_within<R>(
     limit: Limit,
     kind: Kind,
     pace: &Pace,
     f: impl FnOnce() -> R,
 ) -> Result<R, Cancelled> {
+    let site = Location::caller();
     Active::with(|active| {
-        let _call = match active.filter(|active| active.can_park()) {
+        let call = match active.filter(|active| active.can_park()) {
             Some(active) => Some(match Call::try_begin(active, kind, pace) {
                 Some(call) => call,
                 None => queue_for(active, kind, pace, limit).map_err(Stop::into_cancelled)?,
             }),
             None => None,
         };
+        let _call = call.map(|call| call.made_at(site));
         Ok(shield(f))
     })
 }
@@ -65,6 +69,7 @@ pub(crate) fn call_within<R>(
 #[cold]
 fn queue_for<'a>(active: &'a Active<'a>, kind: Kind, pace: &'a Pace, limit: Limit) -> Result<Call<'a>, Stop> {
     let ticket = active.scheduler().enqueue(kind, active.waker());
-    Waiter::Task.until(limit, || ticket.is_granted().then_some(()))?;
+    Waiter::Task
+        .until(limit.on(Awaited::Admission.with(kind as usize)), || ticket.is_granted().then_some(()))?;
     Ok(Call::begin(active, ticket, pace))
 }

@@ -1,6 +1,7 @@
 //! Waiting for async code from a task.
 
 use crate::Cancelled;
+use crate::scheduler::Awaited;
 use crate::wait::{self, Limit, Stop, Waiter};
 use std::pin::pin;
 use std::sync::Arc;
@@ -49,6 +50,6 @@ fn wait_within<F: IntoFuture>(future: F, limit: Limit) -> Result<F::Output, Stop
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Ok(output);
         }
-        waiter.until(limit, || notice.woken.swap(false, AcqRel).then_some(()))?;
+        waiter.until(limit.on(Awaited::Future.with(0)), || notice.woken.swap(false, AcqRel).then_some(()))?;
     }
 }

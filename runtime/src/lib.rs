@@ -29,6 +29,7 @@
 compile_error!("greenroom supports x86-64 Linux with glibc");
 
 // The layers, from the top. Each imports only from those below it.
+pub mod diagnostics;
 pub mod fs;
 mod io;
 pub mod net;
@@ -49,10 +50,10 @@ mod identity;
 mod sys;
 
 pub use blocking::{blocking, compute};
+pub use diagnostics::{Stats, dump};
 pub use future::{wait, wait_cancellable};
 pub use identity::as_os_thread;
 pub use runtime::{Runtime, stats};
-pub use scheduler::{CallStats, QueueStats, Stats, TaskStats, ThreadStats};
 pub use sys::limits::raise_descriptor_limit;
 pub use task::{JoinHandle, scope, sleep, spawn, yield_now};
 pub use wait::cancel::{Cancelled, check_cancelled, current_deadline, shield, with_deadline, with_timeout};

@@ -103,7 +103,7 @@ impl<T> Buffered<T> {
             }
         }
 
-        let limit = wait.ok_or(WOULD_WAIT)?;
+        let limit = wait.ok_or(WOULD_WAIT)?.on(end.awaited().at(self));
         let waiter = Waiter::current();
         loop {
             let key = state.lines[end as usize].push(waiter.waker(), ());

@@ -45,6 +45,7 @@ pub use receiver::Receiver;
 pub use select::{Select, SelectedOperation};
 pub use sender::Sender;
 
+use crate::scheduler::Awaited;
 use crate::wait::{Limit, Stop};
 use buffered::Buffered;
 use rendezvous::Rendezvous;
@@ -115,6 +116,12 @@ impl<T> Channel<T> {
 enum End {
     Send,
     Receive,
+}
+
+impl End {
+    fn awaited(self) -> Awaited {
+        if self == Self::Send { Awaited::Send } else { Awaited::Receive }
+    }
 }
 
 /// How long an operation may wait. `None` is not at all, which counts as timing out.

@@ -113,7 +113,7 @@ impl<T> Rendezvous<T> {
         );
         let withdraw = || self.state.lock().lines[SENDERS].remove(key).holds;
         let if_unwound = Defer(|| drop(withdraw()));
-        let waited = waiter.until(limit, || {
+        let waited = waiter.until(limit.on(End::Send.awaited().at(self)), || {
             let state = self.state.lock();
             (state.disconnected || !state.lines[SENDERS].is_in_line(key)).then_some(())
         });
@@ -173,7 +173,8 @@ impl<T> Rendezvous<T> {
             }
             receivers.rearm(mailbox, || waiter.waker());
             drop(state);
-            parked = waiter.park(if unpaired { limit } else { Limit::NONE });
+            parked =
+                waiter.park(if unpaired { limit } else { Limit::NONE }.on(End::Receive.awaited().at(self)));
         }
     }
 

@@ -1,6 +1,7 @@
 //! How a select chooses. It first **reserves** one operation, so that it is sure to succeed, and the
 //! caller then completes it. That is what lets a send's message be made only if it is chosen.
 
+use crate::scheduler::Awaited;
 use crate::sys::Defer;
 use crate::wait::queue::Key;
 use crate::wait::{self, Limit, Stop, Waiter};
@@ -168,7 +169,8 @@ fn choose<'a>(
             return Ok((arms[position], reservation));
         }
     }
-    let (limit, waiter) = (limit.ok_or(Stop::TimedOut)?, Waiter::current());
+    let (limit, waiter) =
+        (limit.ok_or(Stop::TimedOut)?.on(Awaited::Select.with(arms.len())), Waiter::current());
     loop {
         if let Some(chosen) = wait_once(arms, &waiter, limit, commits, attempt)? {
             return Ok(chosen);

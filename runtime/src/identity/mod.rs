@@ -136,6 +136,11 @@ impl Identity {
         self.stack.guard().start..self.header().donor_frames.load(Relaxed) & !15
     }
 
+    /// All of its stack, with the identity at the top.
+    pub(crate) fn memory(&self) -> Range<usize> {
+        self.stack.guard().end..self.stack.top()
+    }
+
     pub(crate) fn guard(&self) -> Range<usize> {
         self.stack.guard()
     }

@@ -1,10 +1,10 @@
 //! "Try the call, wait for readiness, try again", for every descriptor that epoll can watch.
 
-use crate::scheduler::Active;
+use crate::scheduler::{Active, Awaited, Cause};
 use crate::wait::{self, DEAF_INTERVAL, Limit, Stop, Waiter, cancel};
 use greenroom_netpoll::{Direction, Source, Tick, Waiting, poll_descriptors};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::time::{Duration, Instant};
 
@@ -135,7 +135,9 @@ impl<T: AsFd> Evented<T> {
             Some(self.source.enlist(waiting, seen, || active.waker(), || active.poller()))
         }) {
             // `close` wakes only those who had enlisted.
-            Some(Ok(true)) => self.check_open().map(|()| Waiter::Task.park(limit))?,
+            Some(Ok(true)) => {
+                self.check_open().map(|()| Waiter::Task.park(limit.on(self.cause(direction))))?
+            }
             Some(Ok(false)) => limit.check().map(drop),
             Some(Err(error)) => return Err(error),
             None => match limit.check() {
@@ -148,6 +150,11 @@ impl<T: AsFd> Evented<T> {
             Err(Stop::TimedOut) => Ok(false),
             Err(Stop::Cancelled(cancelled)) => Err(cancelled.into()),
         }
+    }
+
+    fn cause(&self, direction: Direction) -> Cause {
+        let awaited = if direction == Direction::Read { Awaited::Readable } else { Awaited::Writable };
+        awaited.with(self.get().as_fd().as_raw_fd() as usize)
     }
 
     /// A plain thread asks the kernel directly, and so needs no runtime.

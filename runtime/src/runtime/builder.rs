@@ -1,10 +1,12 @@
 //! A runtime's settings, and how they are checked against each other.
 
-use super::settings::{Setting, check_stack_size};
+use super::settings::{self, Setting, check_stack_size};
 use super::{Handle, Runtime};
 use crate::identity::as_os_thread;
+use crate::scheduler::diagnostics::{self, Stall, StallHook};
 use crate::scheduler::{Config, Kind, SERVICE_THREADS, Scheduler};
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 const MAX_PROCESSORS: usize = 4096;
@@ -35,6 +37,8 @@ pub struct Builder {
     keep_alive: Duration,
     stack_size: usize,
     call_limits: [usize; Kind::COUNT],
+    on_stall: StallHook,
+    sched_trace: Option<Duration>,
 }
 
 impl Default for Builder {
@@ -45,6 +49,8 @@ impl Default for Builder {
             keep_alive: Duration::from_secs(10),
             stack_size: 256 << 10,
             call_limits: [usize::MAX; Kind::COUNT],
+            on_stall: StallHook::default(),
+            sched_trace: None,
         }
     }
 }
@@ -97,6 +103,18 @@ impl Builder {
         self.limit(Kind::Compute, limit)
     }
 
+    /// Calls `hook` with each [`Stall`], in place of the report on standard error. It runs on a thread
+    /// of its own, and should not wait for tasks: they may be what is stuck.
+    pub fn on_stall(self, hook: impl Fn(&Stall) + Send + Sync + 'static) -> Self {
+        Self { on_stall: StallHook(Arc::new(hook)), ..self }
+    }
+
+    /// Prints a line of [`Stats`](crate::Stats) to standard error at this interval; zero is never. The
+    /// default is `GREENROOM_SCHEDTRACE`, in milliseconds.
+    pub fn sched_trace(self, interval: Duration) -> Self {
+        Self { sched_trace: Some(interval), ..self }
+    }
+
     fn limit(mut self, kind: Kind, limit: usize) -> Self {
         self.call_limits[kind as usize] = limit;
         self
@@ -135,6 +153,15 @@ impl Builder {
             keep_alive: self.keep_alive,
             stack_size: check_stack_size(self.stack_size)?,
             call_limits: self.call_limits,
+            diagnostics: diagnostics::Settings {
+                on_stall: self.on_stall,
+                sched_trace: self
+                    .sched_trace
+                    .map_or_else(|| settings::interval("GREENROOM_SCHEDTRACE"), Ok)
+                    .map(|interval| Some(interval).filter(|interval| !interval.is_zero()))?,
+                timeline: settings::path("GREENROOM_TRACE"),
+                dump_on_sigquit: settings::switch("GREENROOM_SIGQUIT")?,
+            },
         })
     }
 }

@@ -6,7 +6,8 @@ mod settings;
 pub use builder::Builder;
 pub(crate) use settings::check_stack_size;
 
-use crate::scheduler::{Active, Job, Options, Scheduler, Stats};
+use crate::scheduler::diagnostics::{Dump, Stats};
+use crate::scheduler::{Active, Job, Options, Scheduler};
 use crate::task::{self, JoinHandle, Task};
 use crate::wait::cancel::shield;
 use std::panic::{self, Location};
@@ -90,6 +91,11 @@ impl Runtime {
         self.handle.stats()
     }
 
+    /// As [`dump`](crate::dump), for this runtime.
+    pub fn dump(&self) -> Dump {
+        self.handle.dump()
+    }
+
     /// A handle that can be cloned and kept.
     pub fn handle(&self) -> &Handle {
         &self.handle
@@ -162,6 +168,11 @@ impl Handle {
     /// What this runtime is doing.
     pub fn stats(&self) -> Stats {
         self.scheduler.stats()
+    }
+
+    /// As [`dump`](crate::dump), for this runtime.
+    pub fn dump(&self) -> Dump {
+        self.scheduler.dump()
     }
 }
 

@@ -1,7 +1,9 @@
-//! One numeric setting, from code or from the environment, and the error that names it.
+//! Settings from code or from the environment, and the errors that name them.
 
 use crate::identity::MIN_STACK;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
 use std::{env, io};
 
 const MAX_STACK: usize = 1 << 30;
@@ -18,18 +20,15 @@ impl Setting {
         Self { name, value: Some(value), shown: value.to_string() }
     }
 
-    /// An empty variable counts as unset, which is how scripts pass on "no value".
     pub(super) fn find(name: &'static str, given: Option<usize>, variable: &'static str) -> Option<Self> {
-        given.map(|value| Self::given(name, value)).or_else(|| {
-            let text = env::var_os(variable)?.to_string_lossy().into_owned();
-            // Env files and container settings often keep their quotes and line ends.
-            let bare = text.trim().trim_matches(['"', '\'']).trim();
-            (!bare.is_empty()).then(|| Self {
+        let from_environment = || {
+            text(variable).map(|text| Self {
                 name: variable,
-                value: parse_count(bare),
+                value: parse_count(&text),
                 shown: format!("{text:?}"),
             })
-        })
+        };
+        given.map(|value| Self::given(name, value)).or_else(from_environment)
     }
 
     /// `reason` explains the lower bound.
@@ -41,6 +40,44 @@ impl Setting {
             io::Error::new(io::ErrorKind::InvalidInput, message)
         })
     }
+}
+
+/// Env files and container settings often keep their quotes and line ends. An empty variable counts as
+/// unset, which is how scripts pass on "no value".
+fn text(variable: &str) -> Option<String> {
+    let bare = env::var_os(variable)?.to_string_lossy().trim().trim_matches(['"', '\'']).trim().to_owned();
+    (!bare.is_empty()).then_some(bare)
+}
+
+fn invalid(variable: &str, text: &str, allowed: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, format!("{variable} is {text:?}, but must be {allowed}"))
+}
+
+/// Off if unset.
+pub(super) fn switch(variable: &str) -> io::Result<bool> {
+    let text = text(variable).unwrap_or_default();
+    match text.to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" | "" => Ok(false),
+        _ => Err(invalid(variable, &text, "1 or 0")),
+    }
+}
+
+/// Zero if unset.
+pub(super) fn interval(variable: &str) -> io::Result<Duration> {
+    let Some(text) = text(variable) else { return Ok(Duration::ZERO) };
+    let (count, unit) = match (text.strip_suffix("ms"), text.strip_suffix('s')) {
+        (None, Some(seconds)) => (seconds, Duration::from_secs(1)),
+        (millis, _) => (millis.unwrap_or(&text), Duration::from_millis(1)),
+    };
+    let interval = parse_count(count.trim_end()).and_then(|count| unit.checked_mul(count.try_into().ok()?));
+    interval.ok_or_else(|| invalid(variable, &text, "a whole number of milliseconds, or such as 500ms or 2s"))
+}
+
+pub(super) fn path(variable: &str) -> Option<PathBuf> {
+    // A path need not be text.
+    let raw = env::var_os(variable)?;
+    if raw.to_str().is_some() { text(variable).map(PathBuf::from) } else { Some(raw.into()) }
 }
 
 /// Digits, which may be grouped in thousands: `10000`, `10_000`, `10,000` or `10 000`.

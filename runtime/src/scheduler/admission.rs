@@ -4,7 +4,8 @@
 //! Each kind has some permits reserved, and all kinds share the rest. A processor keeps one permit
 //! of each kind between calls, so the usual call touches nothing shared.
 
-use super::{CallStats, Config, SERVICE_THREADS, Scheduler};
+use super::diagnostics::CallStats;
+use super::{Config, SERVICE_THREADS, Scheduler};
 use crate::sys::Lock;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,6 +23,10 @@ pub(crate) enum Kind {
 impl Kind {
     pub(crate) const COUNT: usize = 4;
     pub(super) const ALL: [Self; Self::COUNT] = [Self::Blocking, Self::File, Self::Lookup, Self::Compute];
+
+    pub(super) fn name(self) -> &'static str {
+        ["blocking", "file", "look-up", "compute"][self as usize]
+    }
 }
 
 pub(super) struct Admission {
@@ -46,6 +51,7 @@ struct Lane {
     /// By ticket. Leaving this queue by another's hand is being granted a permit.
     queue: BTreeMap<u64, (Waker, Instant)>,
     time_queued: Duration,
+    last_grant: Option<Instant>,
 }
 
 impl State {
@@ -63,7 +69,7 @@ impl State {
         let lane = &mut self.lanes[index];
         let (_, (waker, since)) = lane.queue.pop_first()?;
         lane.issued += 1;
-        lane.time_queued += since.elapsed();
+        lane.time_queued += *lane.last_grant.insert(Instant::now()) - since;
         Some(waker)
     }
 }
@@ -108,6 +114,15 @@ impl Admission {
         drop(state);
         granted.into_iter().for_each(Waker::wake);
         result
+    }
+
+    /// Since when callers have queued with none admitted, if it is the cap that keeps them out and
+    /// not a lower limit of their own.
+    pub(super) fn stuck_at_cap_since(&self, kind: Kind) -> Option<Instant> {
+        let state = self.is_contended().then(|| self.state.lock())?;
+        let lane = Some(&state.lanes[kind as usize]).filter(|lane| lane.issued < lane.limit)?;
+        let (_, (_, first_queued)) = lane.queue.first_key_value()?;
+        lane.last_grant.max(Some(*first_queued))
     }
 
     /// `kept` is how many permits of this kind the processors have between calls.

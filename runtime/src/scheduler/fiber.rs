@@ -5,7 +5,9 @@
 //! trampoline: it swaps the thread pointer straight to the successor's, then publishes the fiber
 //! that it left, then resumes the successor.
 
+use super::diagnostics::timeline::{self, Event};
 use super::job::{CleanUp, Fate, Job, Site};
+use super::record::{Cause, Record};
 use super::worker::{Successor, Worker};
 use super::{Phase, Scheduler};
 use crate::identity::{Carrier, Identity, Retirement};
@@ -32,6 +34,9 @@ const NOTIFIED: u8 = 1;
 /// Nobody holds its `Ready`. The wake that ends this state makes one.
 const PARKED: u8 = 2;
 
+/// Tags a resume that only asks a parked task for an `Inspection`, after which it suspends again.
+const INSPECTION: usize = 1;
+
 thread_local! {
     /// Set, under a fiber's identity, while that fiber runs.
     static ACTIVE: Cell<*const Active<'static>> = const { Cell::new(ptr::null()) };
@@ -43,6 +48,8 @@ pub(crate) struct Fiber {
     body: UnsafeCell<ManuallyDrop<Option<Body>>>,
     site: AtomicCell<Site>,
     job: Lock<Option<Arc<Job>>>,
+    pub(super) record: Record,
+    pub(super) memory: Range<usize>,
     pub(super) home: Arc<Scheduler>,
     /// `None` for the runtime's default.
     pub(super) stack_size: Option<usize>,
@@ -51,6 +58,7 @@ pub(crate) struct Fiber {
 }
 
 struct Body {
+    /// Resumed with the worker that runs it, or with a tagged pointer to an `Inspection`.
     coroutine: Coroutine<*const Worker, Exit, (), FreeStack>,
     identity: Identity,
 }
@@ -95,7 +103,53 @@ impl Fiber {
     }
 
     pub(super) fn is_parked(&self) -> bool {
-        self.state.load(Relaxed) == PARKED
+        self.state.load(Acquire) == PARKED
+    }
+
+    pub(super) fn resident_bytes(&self) -> usize {
+        crate::sys::stack::resident_bytes(self.memory.clone())
+    }
+
+    /// Keeps a parked task from running until the result is dropped. A wake meanwhile takes effect then.
+    pub(super) fn detain(self: &Arc<Self>) -> Option<Detained> {
+        self.state.compare_exchange(PARKED, AWAKE, AcqRel, Relaxed).ok()?;
+        Some(Detained(Some(Ready(Arc::clone(self)))))
+    }
+}
+
+/// A parked fiber that is being looked at.
+pub(super) struct Detained(Option<Ready>);
+
+type Inspection<'a> = &'a mut (dyn FnMut() + Send);
+
+impl Detained {
+    /// Calls `f` on this thread's stack, but so that a backtrace goes on through the task's frames.
+    /// Call it as the OS thread. `f` runs under the task's identity, and must not panic or wait.
+    pub(super) fn call_above_stack(&mut self, mut f: Inspection<'_>) {
+        #[inline(never)]
+        fn resume(body: &mut Body, message: *const Worker) {
+            let carrier = Carrier::current();
+            // SAFETY: the `Ready` keeps other threads out, and this frame uses no thread-local.
+            unsafe { body.identity.enter(carrier) };
+            body.coroutine.resume(message);
+            // SAFETY: as above.
+            unsafe { carrier.enter() };
+        }
+        let message = ptr::from_mut(&mut f).map_addr(|address| address | INSPECTION);
+        resume(self.0.as_mut().expect("present until dropped").body(), message.cast());
+    }
+}
+
+impl Drop for Detained {
+    fn drop(&mut self) {
+        let fiber = self.0.take().expect("present until dropped");
+        // A search for deadlocks, or a shutdown, may have passed it by.
+        fiber.home.notes.note_dependency();
+        if fiber.state.compare_exchange(AWAKE, PARKED, AcqRel, Acquire).is_err()
+            || fiber.home.phase() == Phase::Stopped && fiber.state.swap(NOTIFIED, AcqRel) == PARKED
+        {
+            super::schedule_woken(fiber);
+        }
     }
 }
 
@@ -128,7 +182,7 @@ impl Ready {
         key: usize,
     ) -> Self {
         Self(Arc::new_cyclic(|fiber| {
-            let (fiber, guard) = (fiber.as_ptr(), identity.guard());
+            let (fiber, guard, memory) = (fiber.as_ptr(), identity.guard(), identity.memory());
             let stack = FreeStack(identity.free_stack());
             let coroutine = Coroutine::with_stack(stack, move |yielder, worker| {
                 // SAFETY: the fiber is alive whenever it runs, and this handle is never dropped.
@@ -142,7 +196,17 @@ impl Ready {
             });
             let body = UnsafeCell::new(ManuallyDrop::new(Some(Body { coroutine, identity })));
             let site = AtomicCell::new(Location::caller());
-            Fiber { state: AWAKE.into(), body, site, job: Lock::new(None), home, stack_size, key }
+            Fiber {
+                state: AWAKE.into(),
+                body,
+                site,
+                job: Lock::new(None),
+                record: Record::new(),
+                memory,
+                home,
+                stack_size,
+                key,
+            }
         }))
     }
 
@@ -255,8 +319,41 @@ impl Active<'_> {
     #[inline(always)]
     fn suspend(&self, exit: Exit) {
         ACTIVE.set(ptr::null());
-        self.worker.set(self.yielder.suspend(exit));
+        let mut message = self.yielder.suspend(exit);
+        if message.addr() & INSPECTION != 0 {
+            message = self.answer_inspections(message);
+        }
+        self.worker.set(message);
         ACTIVE.set(ptr::from_ref(self).cast());
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn answer_inspections(&self, mut message: *const Worker) -> *const Worker {
+        while message.addr() & INSPECTION != 0 {
+            let inspection =
+                message.map_addr(|address| address & !INSPECTION).cast::<Inspection<'_>>().cast_mut();
+            // SAFETY: `call_above_stack` lends its closure until we suspend again.
+            self.yielder.on_parent_stack(unsafe { &mut **inspection });
+            message = self.yielder.suspend(Exit::Parked);
+        }
+        message
+    }
+
+    /// Notes that task code is about to run.
+    #[inline]
+    fn begin_slice(&self) {
+        self.budget.set(BUDGET);
+        self.with_worker(|worker| {
+            self.record().note_time(worker.clock.get());
+            self.record().note_thread(worker.seat.thread);
+        });
+        timeline::note(|| Event::Run(self.fiber.job()));
+    }
+
+    #[inline]
+    pub(super) fn record(&self) -> &Record {
+        &self.fiber.record
     }
 
     /// Returns false if the job had been started through another queue.
@@ -267,7 +364,8 @@ impl Active<'_> {
         let previous = self.fiber.job.lock().replace(job);
         drop(previous);
         let Some(claim) = self.job().claim() else { return false };
-        self.budget.set(BUDGET);
+        self.record().forget_held();
+        self.begin_slice();
         let fate = if self.scheduler().phase() < Phase::Unwinding { Fate::Run } else { Fate::Drop };
         claim.complete(fate, &self.at_task_end);
         true
@@ -311,9 +409,14 @@ impl Active<'_> {
         f(unsafe { &*self.worker.get() })
     }
 
-    /// Suspends the task until its waker is woken. A wake that came first is remembered.
+    /// Suspends the task until its waker is woken. A wake that came first is remembered. `indefinite`
+    /// says that no deadline or cancellation can end the wait.
     #[inline]
-    pub(crate) fn park(&self) {
+    pub(crate) fn park(&self, cause: Cause, indefinite: bool) {
+        self.record().note_wait(cause, indefinite);
+        if cause.awaited.depends_on_tasks() {
+            self.scheduler().notes.note_dependency();
+        }
         if self.fiber.state.load(Relaxed) != NOTIFIED {
             self.switch(Exit::Parked);
         }
@@ -339,11 +442,14 @@ impl Active<'_> {
 
     #[inline(never)]
     fn switch(&self, exit: Exit) {
-        self.budget.set(BUDGET);
         self.keeping_errno(|| {
-            if self.with_worker(|worker| worker.choose_successor(exit)) == Successor::Switch {
+            let (successor, clock) =
+                self.with_worker(|worker| (worker.choose_successor(exit), worker.clock.get()));
+            if successor == Successor::Switch {
+                self.record().note_time(clock);
                 self.suspend(exit);
             }
+            self.begin_slice();
         });
     }
 

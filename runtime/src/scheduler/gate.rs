@@ -44,6 +44,10 @@ impl Gate {
         self.len.store(held.len(), Relaxed);
     }
 
+    pub(super) fn for_each(&self, visit: impl FnMut(&Runnable)) {
+        self.held.lock().iter().for_each(visit);
+    }
+
     pub(super) fn release_one(&self) -> Option<Runnable> {
         if !self.has_work() {
             return None;

@@ -5,13 +5,14 @@
 
 use super::Scheduler;
 use super::admission::{Kind, Ticket};
+use super::diagnostics::timeline::{self, Event};
 use super::fiber::Active;
 use super::job::Site;
 use super::processor::{Activity, Core};
 use super::retake::SLOW_CALL;
 use super::worker::Worker;
-use crate::sys::LockGuard;
 use crate::sys::thread::times_blocked;
+use crate::sys::{LockGuard, clock};
 use greenroom_netpoll::Poller;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -137,12 +138,23 @@ impl<'a> Call<'a> {
     }
 }
 
+impl Call<'_> {
+    /// Records where it was made, for dumps.
+    #[inline]
+    pub(crate) fn made_at(self, site: Site) -> Self {
+        self.active.record().call.store(Some(site));
+        self.active.record().note_time(self.active.with_worker(|worker| worker.clock.get()));
+        self
+    }
+}
+
 impl Drop for Call<'_> {
     #[inline]
     fn drop(&mut self) {
         let has_processor =
             self.active.keeping_errno(|| self.active.with_worker(|worker| self.leave(worker)));
         self.active.blocking.set(false);
+        self.active.record().call.store(None);
         if has_processor {
             self.active.spend_budget();
         } else if self.active.can_park() {
@@ -153,6 +165,7 @@ impl Drop for Call<'_> {
 
 impl Worker {
     fn take_idle_processor(&self, site: Site) -> bool {
+        self.clock.set(clock::now());
         let processor = self.scheduler.idle.roster().take_processor();
         processor.map(|processor| self.adopt(processor).begin_slice(site)).is_some()
     }
@@ -161,6 +174,7 @@ impl Worker {
 impl Scheduler {
     /// Lists a processor that has just lost its owner as idle, and finds it a worker if it needs one.
     pub(super) fn hand_off(self: &Arc<Self>, processor: usize, poller: &Poller) {
+        timeline::note(|| Event::Handoff { processor });
         self.idle.roster().put_processor(processor);
         if self.has_work() || self.lacks_poller(poller) {
             self.summon(|_| true);

@@ -11,6 +11,7 @@
 //! comes first.
 
 mod admission;
+pub(crate) mod diagnostics;
 mod fiber;
 mod gate;
 mod handoff;
@@ -21,10 +22,11 @@ mod overflow;
 mod pool;
 mod processor;
 mod reclaim;
+mod record;
 mod retake;
 mod search;
 mod shutdown;
-mod snapshot;
+
 mod threads;
 mod throttle;
 mod timers;
@@ -34,16 +36,18 @@ pub(crate) use admission::Kind;
 pub(crate) use fiber::Active;
 pub(crate) use handoff::{Call, Pace};
 pub use job::ShutDown;
-pub(crate) use job::{Job, Options, Outcome, Signal, contain_panic};
+pub(crate) use job::{Job, Options, Outcome, Signal, Site, contain_panic};
+pub(crate) use record::{Awaited, Cause, Holding};
 pub(crate) use shutdown::Phase;
-pub use snapshot::{CallStats, QueueStats, Stats, TaskStats, ThreadStats};
 pub(crate) use threads::SERVICE_THREADS;
 
 use crate::identity::as_os_thread;
-use crate::sys::{self, Lock};
+use crate::sys::{self, Lock, clock};
 use admission::Admission;
 use crossbeam_deque::{Injector, Steal};
 use crossbeam_utils::CachePadded;
+use diagnostics::Lag;
+use diagnostics::timeline::{self, Event};
 use fiber::Ready;
 use gate::Gate;
 use greenroom_netpoll::Poller;
@@ -71,6 +75,7 @@ pub(crate) struct Config {
     pub keep_alive: Duration,
     pub stack_size: usize,
     pub call_limits: [usize; Kind::COUNT],
+    pub diagnostics: diagnostics::Settings,
 }
 
 #[derive(Clone, Copy)]
@@ -101,6 +106,7 @@ pub(crate) struct Scheduler {
     /// How many workers the monitor last saw without a processor in unannounced code.
     strays: AtomicUsize,
     shutdown: Shutdown,
+    notes: diagnostics::Notes,
     /// When each shortage was last reported.
     reported: Lock<[Option<Instant>; 2]>,
 }
@@ -110,6 +116,7 @@ impl Scheduler {
     pub(crate) fn start(config: Config) -> io::Result<Arc<Self>> {
         let pool = Pool::new(config.stack_size)?;
         overflow::install_handlers();
+        clock::now();
         let poller = Poller::new()
             .map_err(|error| io::Error::new(error.kind(), format!("cannot open the netpoller: {error}")))?;
         let scheduler = Arc::new(Self {
@@ -128,9 +135,11 @@ impl Scheduler {
             hurry: AtomicBool::new(false),
             strays: AtomicUsize::new(0),
             shutdown: Shutdown::default(),
+            notes: diagnostics::Notes::default(),
             reported: Lock::default(),
             config,
         });
+        diagnostics::enrol(&scheduler)?;
         let for_monitor = Arc::clone(&scheduler);
         sys::thread::spawn(c"greenroom-mon", move || monitor::run(&for_monitor, &poller))?;
         for processor in 0..scheduler.processors.len() {
@@ -175,6 +184,7 @@ impl Scheduler {
 
     fn inject_woken(self: &Arc<Self>, fiber: Ready) {
         self.injected_wakes.fetch_add(1, SeqCst);
+        Lag::woken_from_outside(&fiber.record, clock::now());
         self.inject_yielded(fiber);
     }
 
@@ -275,6 +285,7 @@ impl Scheduler {
 /// Queues a fiber that has just been woken, as near to the waker as it can.
 #[inline]
 fn schedule_woken(fiber: Ready) {
+    timeline::note(|| Event::Wake(fiber.job()));
     Worker::with_current(|worker| {
         match worker.filter(|(worker, _)| Arc::ptr_eq(&worker.scheduler, &fiber.home)) {
             Some((worker, Standing::Task)) => worker.run_next(fiber),

@@ -2,11 +2,13 @@
 //!
 //! It waits on nothing that a task can hold, and runs no user code, so it goes on whatever tasks do.
 
+use super::Scheduler;
+use super::diagnostics::Observer;
 use super::reclaim::Reclaimer;
 use super::retake::Watch;
 use super::shutdown::{Phase, Teardown};
-use super::{SERVICE_THREADS, Scheduler};
 use crate::sys;
+use crate::sys::clock::earlier;
 use greenroom_netpoll::Poller;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,15 +16,13 @@ use std::time::{Duration, Instant};
 
 const SHORTEST_TICK: Duration = Duration::from_micros(20);
 const LONGEST_TICK: Duration = Duration::from_millis(1);
-/// How long the processors must go without threads before that is reported.
-const STALL: Duration = Duration::from_secs(1);
 
 pub(super) fn run(scheduler: &Arc<Scheduler>, poller: &Poller) {
     sys::thread::disable_timer_slack();
     let mut watch = Watch::new(scheduler.processors.len());
     let mut reclaimer = Reclaimer::default();
     let mut teardown = Teardown::new(scheduler);
-    let mut stall = Stall::None;
+    let mut observer = Observer::new();
     let mut tick = LONGEST_TICK;
     loop {
         let now = Instant::now();
@@ -40,7 +40,8 @@ pub(super) fn run(scheduler: &Arc<Scheduler>, poller: &Poller) {
         if unattended {
             scheduler.notify();
         }
-        stall.update(scheduler, unattended, now);
+        let next_observation =
+            if phase == Phase::Running { observer.look(scheduler, unattended, now) } else { None };
 
         tick = if hurried || watch.is_alert(now) { SHORTEST_TICK } else { (tick * 2).min(LONGEST_TICK) };
         let next_look = now + tick;
@@ -61,37 +62,9 @@ pub(super) fn run(scheduler: &Arc<Scheduler>, poller: &Poller) {
             Phase::Stopped => true,
         };
         if may_sleep && !workers_leaving {
-            scheduler.idle.monitor.park(next_reclaim);
+            scheduler.idle.monitor.park(earlier(next_reclaim, next_observation));
         } else {
             scheduler.idle.monitor.park(Some(next_look));
-        }
-    }
-}
-
-/// Whether, and since when, work has waited for want of a thread under the cap.
-enum Stall {
-    None,
-    Since(Instant),
-    Reported,
-}
-
-impl Stall {
-    fn update(&mut self, scheduler: &Scheduler, unattended: bool, now: Instant) {
-        let max_threads = scheduler.config.max_threads;
-        let stalled = unattended
-            && scheduler.idle.processors() == scheduler.processors.len()
-            && scheduler.threads.census().workers == max_threads - SERVICE_THREADS;
-        match *self {
-            _ if !stalled => *self = Self::None,
-            Self::None => *self = Self::Since(now),
-            Self::Since(since) if now - since >= STALL => {
-                *self = Self::Reported;
-                sys::write_to_stderr(format_args!(
-                    "no task can run: tasks that block or compute without saying so have filled max_threads \
-                     ({max_threads}); wrap those calls in greenroom::blocking, or raise max_threads"
-                ));
-            }
-            _ => {}
         }
     }
 }

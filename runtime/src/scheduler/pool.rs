@@ -9,6 +9,7 @@ use crate::sys::stack::Stacks;
 use slab::Slab;
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,6 +19,14 @@ pub(super) struct Pool {
     classes: Lock<Vec<Class>>,
     /// Every fiber that has not been retired. `None` only while one is being made.
     register: Lock<Slab<Option<Arc<Fiber>>>>,
+    totals: Lock<Totals>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Totals {
+    pub made: u64,
+    pub retired: u64,
+    pub bytes: usize,
 }
 
 /// The fibers of one stack size.
@@ -35,6 +44,7 @@ impl Pool {
             default_size,
             classes: Lock::default(),
             register: Lock::default(),
+            totals: Lock::default(),
         })
     }
 
@@ -65,17 +75,20 @@ impl Pool {
     pub(super) fn make(&self, home: &Arc<Scheduler>, size: Option<usize>) -> io::Result<Option<Ready>> {
         let stack = self.with_class(size, |class| Arc::clone(&class.stacks)).allocate()?;
         let needs_thread = self.factory.needs_thread();
-        if needs_thread && !home.threads.reserve(Role::Helper) {
+        if needs_thread && !home.threads.reserve(Role::Donor) {
             return Ok(None);
         }
         let identity = self.factory.make(stack);
         if needs_thread {
-            home.threads.release(Role::Helper);
+            home.threads.release(Role::Donor);
         }
         let identity = identity?;
         let key = self.register.lock().insert(None);
         let fiber = Ready::new(Arc::clone(home), identity, size, key);
         self.register.lock()[key] = Some(Arc::clone(&fiber));
+        let mut totals = self.totals.lock();
+        totals.made += 1;
+        totals.bytes += fiber.memory.len();
         Ok(Some(fiber))
     }
 
@@ -97,7 +110,10 @@ impl Pool {
 
     pub(super) fn unregister(&self, key: usize) {
         let mut register = self.register.lock();
-        register.try_remove(key);
+        let bytes = register.remove(key).map_or(0, |fiber| fiber.memory.len());
+        let mut totals = self.totals.lock();
+        totals.retired += 1;
+        totals.bytes -= bytes;
         if register.is_empty() {
             *register = Slab::new();
         }
@@ -107,8 +123,15 @@ impl Pool {
         self.register.lock().iter().filter_map(|(_, fiber)| fiber.clone()).collect()
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.register.lock().len()
+    /// Those with these keys, or `None` if the keys are past the last.
+    pub(super) fn fibers_in(&self, keys: Range<usize>) -> Option<Vec<Arc<Fiber>>> {
+        let register = self.register.lock();
+        (keys.start < register.capacity())
+            .then(|| keys.filter_map(|key| register.get(key)?.clone()).collect())
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        *self.totals.lock()
     }
 }
 

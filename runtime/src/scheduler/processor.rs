@@ -4,6 +4,7 @@
 //! thief take half a queue in one copy, and orders the sleep protocol in `idle.rs` without a fence.
 
 use super::admission::Kind;
+use super::diagnostics::Lag;
 use super::fiber::{Exit, Ready};
 use super::idle::Seat;
 use super::job::{Job, Site};
@@ -87,6 +88,7 @@ pub(super) struct Core {
     pub spares: Vec<Ready>,
     pub permits: [bool; Kind::COUNT],
     pub counts: Counts,
+    pub lag: Lag,
 
     /// The task that the running one woke or joined last. It runs next, while its data is warm.
     next: Option<Runnable>,
@@ -203,6 +205,15 @@ impl Core {
     /// What to run after a task that stopped for the reason `after`.
     #[inline]
     pub(super) fn pick(&mut self, after: Exit) -> Option<Runnable> {
+        let picked = self.pop(after);
+        if let Some(Runnable::Resume(fiber)) = &picked {
+            self.lag.about_to_run(&fiber.record);
+        }
+        picked
+    }
+
+    #[inline]
+    fn pop(&mut self, after: Exit) -> Option<Runnable> {
         self.picks_until_chores = self.picks_until_chores.saturating_sub(1);
         if let Some(next) = self.next.take() {
             if self.streak < MAX_STREAK || self.queued() == 0 {
@@ -239,6 +250,10 @@ impl Core {
         self.counts.steals += (loot.events.len() + loot.queue.len()) as u64;
         self.events.extend(loot.events.drain(..));
         self.queue.extend(loot.queue.drain(..));
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Runnable> {
+        self.next.iter().chain(&self.events).chain(&self.queue)
     }
 
     pub(super) fn take_all(&mut self) -> Vec<Runnable> {

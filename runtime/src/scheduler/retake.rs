@@ -48,6 +48,8 @@ struct Sighting {
     slice_since: Instant,
     /// The worker's CPU time when the slice was seen for the second time.
     cpu_baseline: Option<Duration>,
+    /// Whether the slice has been counted against its spawn site.
+    counted: bool,
     calls: u64,
     call_since: Instant,
 }
@@ -63,8 +65,14 @@ struct Suspect {
 impl Watch {
     pub(super) fn new(processors: usize) -> Self {
         let now = Instant::now();
-        let sighting =
-            Sighting { slices: 0, slice_since: now, cpu_baseline: None, calls: 0, call_since: now };
+        let sighting = Sighting {
+            slices: 0,
+            slice_since: now,
+            cpu_baseline: None,
+            counted: false,
+            calls: 0,
+            call_since: now,
+        };
         Self {
             sightings: vec![sighting; processors],
             strays: VecDeque::new(),
@@ -111,7 +119,13 @@ impl Watch {
         core.tick();
         let new_slices = core.slices - seen.slices;
         if new_slices > 0 {
-            (seen.slices, seen.slice_since, seen.cpu_baseline) = (core.slices, now, None);
+            *seen = Sighting {
+                slices: core.slices,
+                slice_since: now,
+                cpu_baseline: None,
+                counted: false,
+                ..*seen
+            };
         }
         if core.calls != seen.calls {
             (seen.calls, seen.call_since) = (core.calls, now);
@@ -160,7 +174,13 @@ impl Watch {
         let stray = if suspect.in_slow_call {
             None
         } else {
-            match self.diagnose(scheduler, index, &suspect, now) {
+            let diagnosis = self.diagnose(scheduler, index, &suspect, now);
+            if let Some(caught) = diagnosis
+                && !std::mem::replace(&mut self.sightings[index].counted, true)
+            {
+                scheduler.notes.note_culprit(suspect.site, caught);
+            }
+            match diagnosis {
                 Some(Stray::Computing) if !needed => return,
                 None => return,
                 stray => stray,

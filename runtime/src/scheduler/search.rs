@@ -1,11 +1,14 @@
 //! A worker's own loop: chores, looking for work, and resting when there is none.
 
+use super::diagnostics::timeline::{self, Event};
 use super::fiber::Exit;
 use super::idle::{Order, Post};
 use super::job::contain_panic;
 use super::processor::{Loot, Runnable};
+use super::threads::Role;
 use super::worker::Worker;
 use super::{Scheduler, take_injected};
+use crate::sys::clock;
 use greenroom_netpoll::Poller;
 use std::hint;
 use std::rc::Rc;
@@ -54,7 +57,7 @@ pub(super) fn run(scheduler: Arc<Scheduler>, poller: Arc<Poller>, processor: usi
         }
     }
     let Worker { scheduler, seat, .. } = &*this.worker;
-    scheduler.threads.announce_leaving(seat.thread);
+    scheduler.threads.announce_leaving(Role::Worker, seat.thread);
     scheduler.idle.monitor.unpark();
 }
 
@@ -80,6 +83,7 @@ impl Loop {
     }
 
     fn do_chores(&mut self, now: Instant) {
+        self.worker.clock.set(clock::nanos(now));
         self.worker.last_processor().timers.expire(now, &mut self.woken);
         if now - self.last_poll >= POLL_INTERVAL {
             self.poll(now);
@@ -167,6 +171,7 @@ impl Loop {
             if victim.waiting() > 1 || victim.waiting() == 1 && (seen_before || victim.owner.is_none()) {
                 victim.give_half(&mut self.loot);
                 drop(victim);
+                timeline::note(|| Event::Steal { from: index });
                 self.worker.last_processor().core.lock().take_loot(&mut self.loot);
                 if let Some(runnable) = self.pick() {
                     return Some(runnable);
@@ -213,6 +218,7 @@ impl Loop {
 
             poller.wait(&mut self.woken);
             self.last_poll = Instant::now();
+            worker.clock.set(clock::nanos(self.last_poll));
             self.expire_all_timers(self.last_poll);
             roster = scheduler.idle.roster();
             roster.leave_poller();
@@ -230,6 +236,7 @@ impl Loop {
         };
         let Order::Search(processor) = order else { return false };
         drop(worker.adopt(processor));
+        worker.clock.set(clock::now());
         self.searching = true;
         self.dispatch();
         true

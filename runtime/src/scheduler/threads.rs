@@ -1,16 +1,19 @@
 //! The cap on threads. A thread counts from before it is started until the kernel has removed it.
 
+use super::diagnostics::timeline::{self, Event};
 use crate::sys::Lock;
 use crate::sys::thread::KernelThread;
 
-/// Threads that are not workers: the monitor, and one that donates or retires an identity.
+/// Threads that are not workers: the monitor, and one helper.
 pub(crate) const SERVICE_THREADS: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(super) enum Role {
     Worker,
-    /// Donates or retires an identity.
+    /// Retires an identity or reports a stall. Both run user code, so there is one at a time.
     Helper,
+    /// A helper that donates an identity, and is gone at once. There can be several if there is room.
+    Donor,
 }
 
 pub(super) struct Threads {
@@ -21,8 +24,8 @@ pub(super) struct Threads {
 #[derive(Default)]
 struct State {
     census: Census,
-    /// Workers that have said goodbye. They are still in the census.
-    leaving: Vec<KernelThread>,
+    /// Threads that have said goodbye. They are still in the census.
+    leaving: Vec<(Role, KernelThread)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -41,7 +44,7 @@ impl Census {
     fn count(&mut self, role: Role) -> &mut usize {
         match role {
             Role::Worker => &mut self.workers,
-            Role::Helper => &mut self.helpers,
+            Role::Helper | Role::Donor => &mut self.helpers,
         }
     }
 }
@@ -55,33 +58,46 @@ impl Threads {
     #[must_use]
     pub(super) fn reserve(&self, role: Role) -> bool {
         let census = &mut self.state.lock().census;
-        let role_has_room = matches!(role, Role::Helper) || census.workers < self.max - SERVICE_THREADS;
+        let role_has_room = match role {
+            Role::Worker => census.workers < self.max - SERVICE_THREADS,
+            Role::Helper => census.helpers == 0,
+            Role::Donor => true,
+        };
         let granted = role_has_room && census.total() < self.max;
         *census.count(role) += usize::from(granted);
         census.peak = census.peak.max(census.total());
+        if granted {
+            self.note(census);
+        }
         granted
     }
 
     /// For a thread that never started, or that the kernel has removed.
     pub(super) fn release(&self, role: Role) {
-        *self.state.lock().census.count(role) -= 1;
+        let census = &mut self.state.lock().census;
+        *census.count(role) -= 1;
+        self.note(census);
     }
 
-    pub(super) fn announce_leaving(&self, worker: KernelThread) {
-        self.state.lock().leaving.push(worker);
+    pub(super) fn announce_leaving(&self, role: Role, thread: KernelThread) {
+        self.state.lock().leaving.push((role, thread));
     }
 
-    /// Releases the workers that are gone, and returns whether more are on their way out.
+    /// Releases the threads that are gone, and returns whether more are on their way out.
     pub(super) fn reap(&self) -> bool {
-        let leaving = std::mem::take(&mut self.state.lock().leaving);
-        if leaving.is_empty() {
-            return false;
-        }
-        let (gone, lingering): (Vec<_>, Vec<_>) = leaving.into_iter().partition(|worker| worker.is_gone());
+        let mut leaving = std::mem::take(&mut self.state.lock().leaving);
+        leaving.extract_if(.., |(_, thread)| thread.is_gone()).for_each(|(role, _)| self.release(role));
         let mut state = self.state.lock();
-        state.census.workers -= gone.len();
-        state.leaving.extend(lingering);
+        state.leaving.append(&mut leaving);
         !state.leaving.is_empty()
+    }
+
+    pub(super) fn note_count(&self) {
+        self.note(&self.census());
+    }
+
+    fn note(&self, census: &Census) {
+        timeline::note(|| Event::Threads { runtime: std::ptr::from_ref(self).addr(), count: census.total() });
     }
 
     pub(super) fn census(&self) -> Census {

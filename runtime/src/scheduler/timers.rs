@@ -1,18 +1,16 @@
 //! A processor's timers. Any worker may fire them, and a cancelled one is removed at once.
 
 use crate::sys::Lock;
+use crate::sys::clock::{self, nanos};
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+
 use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// The most that fire under one hold of the lock.
 const BATCH: usize = 256;
 const NEVER: u64 = u64::MAX;
-
-/// Deadlines are kept as nanoseconds after this, so that one fits an atomic.
-static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub(super) struct Timers {
     /// Written only under `entries`.
@@ -25,6 +23,7 @@ struct Entries {
     /// By deadline, then by order of arrival.
     wakers: BTreeMap<(u64, u64), Waker>,
     arrivals: u64,
+    fired: u64,
 }
 
 /// Cancelled when dropped.
@@ -35,7 +34,6 @@ pub(crate) struct Timer<'a> {
 
 impl Default for Timers {
     fn default() -> Self {
-        LazyLock::force(&EPOCH);
         Self { earliest: NEVER.into(), entries: Lock::default() }
     }
 }
@@ -53,7 +51,7 @@ impl Timers {
 
     pub(super) fn earliest(&self) -> Option<Instant> {
         let earliest = self.earliest.load(Relaxed);
-        (earliest != NEVER).then(|| *EPOCH + Duration::from_nanos(earliest))
+        (earliest != NEVER).then(|| clock::instant(earliest))
     }
 
     /// Adds to `woken` the wakers of timers that are due. Any beyond a batch stay due.
@@ -67,12 +65,15 @@ impl Timers {
         for _ in 0..BATCH {
             let Some(due) = entries.wakers.first_entry().filter(|entry| entry.key().0 <= now) else { break };
             woken.push(due.remove());
+            entries.fired += 1;
         }
         self.note_earliest(&entries);
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.entries.lock().wakers.len()
+    /// How many are set, and how many have ever fired.
+    pub(super) fn counts(&self) -> (usize, u64) {
+        let entries = self.entries.lock();
+        (entries.wakers.len(), entries.fired)
     }
 
     fn note_earliest(&self, entries: &Entries) {
@@ -92,9 +93,4 @@ impl Drop for Timer<'_> {
             self.timers.note_earliest(&entries);
         }
     }
-}
-
-/// Saturates after 584 years.
-fn nanos(time: Instant) -> u64 {
-    time.saturating_duration_since(*EPOCH).as_nanos().try_into().unwrap_or(NEVER)
 }

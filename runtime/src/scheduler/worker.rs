@@ -1,12 +1,14 @@
 //! A worker is an OS thread that runs tasks while it has a processor. This file is what it does
 //! for a running task; `search.rs` is what it does between tasks.
 
+use super::diagnostics::Lag;
+use super::diagnostics::timeline::{self, Event};
 use super::fiber::{Active, Exit, Fiber, Ready};
 use super::idle::{Seat, Stray};
 use super::job::Job;
 use super::processor::{Activity, Core, Processor, Runnable};
 use super::{Scheduler, Shortage};
-use crate::sys::LockGuard;
+use crate::sys::{LockGuard, clock};
 use greenroom_netpoll::Poller;
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
@@ -26,6 +28,8 @@ pub(crate) struct Worker {
     pub(super) seat: Arc<Seat>,
     /// The processor that it had last. The monitor may have taken it since.
     pub(super) processor: Cell<usize>,
+    /// The time, as of about a millisecond of work ago: it is read only when chores are due.
+    pub(super) clock: Cell<u64>,
     /// Set while it wakes tasks for timers and sockets.
     pub(super) dispatching: Cell<bool>,
     /// The fiber to switch to, chosen by the one that is stopping.
@@ -61,6 +65,7 @@ impl Worker {
             poller,
             seat: Seat::for_this_thread(),
             processor: Cell::new(processor),
+            clock: Cell::new(clock::now()),
             dispatching: Cell::new(false),
             successor: Cell::new(None),
             starting: Cell::new(None),
@@ -127,6 +132,7 @@ impl Worker {
     pub(super) fn run_next(&self, fiber: Ready) {
         let Some(mut core) = self.core() else { return self.scheduler.inject_woken(fiber) };
         core.counts.wakes += 1;
+        Lag::woken_by_task(&fiber.record, core.counts.wakes);
         let wants_help = core.push_next(Runnable::Resume(fiber)) || core.spend_eagerness();
         drop(core);
         if wants_help {
@@ -139,6 +145,7 @@ impl Worker {
     pub(super) fn push_event(&self, fiber: Ready) {
         let Some(mut core) = self.core() else { return self.scheduler.inject_woken(fiber) };
         core.counts.wakes += 1;
+        Lag::woken_from_outside(&fiber.record, self.clock.get());
         core.push_event(fiber);
     }
 
@@ -185,6 +192,8 @@ impl Worker {
         let mut core = self.last_processor().core.lock();
         core.counts.parks += u64::from(exit == Exit::Parked);
         if !self.may_pick(&mut core) {
+            drop(core);
+            self.clock.set(clock::now());
             return Successor::Switch;
         }
         match core.pick(exit) {
@@ -264,6 +273,7 @@ impl Worker {
             core.begin_slice(site);
         }
         fiber.run(self);
+        timeline::note(|| Event::Run(None));
         self.seat.stray.store(None);
     }
 

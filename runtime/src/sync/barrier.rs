@@ -1,5 +1,6 @@
 //! A meeting point.
 
+use crate::scheduler::Awaited;
 use crate::wait::Limit;
 use crate::wait::event::Event;
 use std::fmt;
@@ -44,7 +45,9 @@ impl Barrier {
         if arrival == last_of_round {
             self.opened.notify_all();
         }
-        _ = self.opened.wait_until(Limit::NONE, || self.arrivals.load(Acquire) >= last_of_round);
+        _ = self.opened.wait_until(Limit::NONE.on(Awaited::Barrier.at(self)), || {
+            self.arrivals.load(Acquire) >= last_of_round
+        });
         BarrierWaitResult { is_leader: arrival == last_of_round }
     }
 }

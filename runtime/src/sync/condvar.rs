@@ -2,6 +2,7 @@
 
 use super::MutexGuard;
 use crate::Cancelled;
+use crate::scheduler::Awaited;
 use crate::wait::event::Event;
 use crate::wait::{Limit, Stop};
 use std::fmt;
@@ -86,7 +87,7 @@ impl Condvar {
     ) -> Result<LockResult<MutexGuard<'a, T>>, Cancelled> {
         let (mutex, listener) = (guard.mutex, self.0.listen());
         drop(guard);
-        listener.wait(Limit::CANCEL).map_err(Stop::into_cancelled)?;
+        listener.wait(Limit::CANCEL.on(Awaited::Condvar.at(self))).map_err(Stop::into_cancelled)?;
         Ok(mutex.lock())
     }
 
@@ -108,7 +109,7 @@ impl Condvar {
     ) -> (LockResult<MutexGuard<'a, T>>, WaitTimeoutResult) {
         let (mutex, listener) = (guard.mutex, self.0.listen());
         drop(guard);
-        let timed_out = listener.wait(limit).is_err();
+        let timed_out = listener.wait(limit.on(Awaited::Condvar.at(self))).is_err();
         (mutex.lock(), WaitTimeoutResult(timed_out))
     }
 

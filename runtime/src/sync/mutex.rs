@@ -2,6 +2,7 @@
 
 use super::poison::{Poison, WasPanicking, guard_formats, lock_basics};
 use crate::Cancelled;
+use crate::scheduler::{Awaited, Holding};
 use crate::wait::permits::Permits;
 use crate::wait::{Limit, Stop};
 use std::cell::UnsafeCell;
@@ -58,13 +59,13 @@ impl<T: ?Sized> Mutex<T> {
     /// Parks until the mutex is free, and locks it. Fails, with the guard, if it is poisoned.
     #[inline]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
-        self.permit.acquire(1);
+        self.permit.acquire(1, Awaited::Mutex);
         self.guard()
     }
 
     /// As [`lock`](Self::lock), but gives up if the task is cancelled or its deadline passes.
     pub fn lock_cancellable(&self) -> Result<LockResult<MutexGuard<'_, T>>, Cancelled> {
-        self.permit.acquire_within(1, Limit::CANCEL).map_err(Stop::into_cancelled)?;
+        self.permit.acquire_within(1, Awaited::Mutex, Limit::CANCEL).map_err(Stop::into_cancelled)?;
         Ok(self.guard())
     }
 
@@ -76,6 +77,7 @@ impl<T: ?Sized> Mutex<T> {
     /// The caller has just taken the permit.
     #[inline]
     fn guard(&self) -> LockResult<MutexGuard<'_, T>> {
+        Holding::exclusive(&self.permit).begin();
         self.poison.check(MutexGuard {
             mutex: self,
             was_panicking: WasPanicking::now(),
@@ -106,6 +108,7 @@ impl<T: ?Sized> Drop for MutexGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.mutex.poison.on_unlock(self.was_panicking);
+        Holding::exclusive(&self.mutex.permit).end();
         self.mutex.permit.release(1);
     }
 }

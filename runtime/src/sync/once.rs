@@ -1,5 +1,6 @@
 //! Running something once.
 
+use crate::scheduler::{Awaited, Holding};
 use crate::sys::Defer;
 use crate::wait::Limit;
 use crate::wait::event::Event;
@@ -58,7 +59,9 @@ impl Once {
         if self.is_completed() {
             return;
         }
-        self.turn.with_one(|| {
+        self.turn.acquire(1, Awaited::Once);
+        let _release = Defer(|| self.turn.release(1));
+        Holding::exclusive(&self.turn).during(|| {
             let before = self.state.load(Acquire);
             if before != COMPLETE {
                 let outcome = std::cell::Cell::new(POISONED);
@@ -83,13 +86,15 @@ impl Once {
     /// # Panics
     /// If it panicked.
     pub fn wait(&self) {
-        _ = self.attempted.wait_until(Limit::NONE, || self.state.load(Acquire) != PENDING);
+        _ = self
+            .attempted
+            .wait_until(Limit::NONE.on(Awaited::Once.at(&self.turn)), || self.state.load(Acquire) != PENDING);
         assert!(self.is_completed(), "Once instance has previously been poisoned");
     }
 
     /// Parks until a closure has run to its end, however many panic first.
     pub fn wait_force(&self) {
-        _ = self.attempted.wait_until(Limit::NONE, || self.is_completed());
+        _ = self.attempted.wait_until(Limit::NONE.on(Awaited::Once.at(&self.turn)), || self.is_completed());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::poison::{Poison, WasPanicking, guard_formats, lock_basics};
 use crate::Cancelled;
+use crate::scheduler::{Awaited, Holding};
 use crate::wait::permits::Permits;
 use crate::wait::{Limit, Stop};
 use std::cell::UnsafeCell;
@@ -63,26 +64,30 @@ impl<T: ?Sized> RwLock<T> {
     /// Parks until there is no writer. Fails, with the guard, if the lock is poisoned.
     #[inline]
     pub fn read(&self) -> LockResult<RwLockReadGuard<'_, T>> {
-        self.permits.acquire(READER);
+        self.permits.acquire(READER, Awaited::ReadLock);
         self.poison.check(self.read_guard())
     }
 
     /// Parks until nobody else has the lock. Fails, with the guard, if it is poisoned.
     #[inline]
     pub fn write(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
-        self.permits.acquire(WRITER);
+        self.permits.acquire(WRITER, Awaited::WriteLock);
         self.write_guard()
     }
 
     /// As [`read`](Self::read), but gives up if the task is cancelled or its deadline passes.
     pub fn read_cancellable(&self) -> Result<LockResult<RwLockReadGuard<'_, T>>, Cancelled> {
-        self.permits.acquire_within(READER, Limit::CANCEL).map_err(Stop::into_cancelled)?;
+        self.permits
+            .acquire_within(READER, Awaited::ReadLock, Limit::CANCEL)
+            .map_err(Stop::into_cancelled)?;
         Ok(self.poison.check(self.read_guard()))
     }
 
     /// As [`write`](Self::write), but gives up if the task is cancelled or its deadline passes.
     pub fn write_cancellable(&self) -> Result<LockResult<RwLockWriteGuard<'_, T>>, Cancelled> {
-        self.permits.acquire_within(WRITER, Limit::CANCEL).map_err(Stop::into_cancelled)?;
+        self.permits
+            .acquire_within(WRITER, Awaited::WriteLock, Limit::CANCEL)
+            .map_err(Stop::into_cancelled)?;
         Ok(self.write_guard())
     }
 
@@ -103,6 +108,7 @@ impl<T: ?Sized> RwLock<T> {
     /// The caller has just taken a reader's permit.
     #[inline]
     fn read_guard(&self) -> RwLockReadGuard<'_, T> {
+        Holding::shared(&self.permits).begin();
         RwLockReadGuard {
             permits: &self.permits,
             value: NonNull::new(self.value.get()).expect("it is a field"),
@@ -112,6 +118,7 @@ impl<T: ?Sized> RwLock<T> {
     /// The caller has just taken every permit.
     #[inline]
     fn write_guard(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
+        Holding::exclusive(&self.permits).begin();
         self.poison.check(RwLockWriteGuard {
             lock: self,
             was_panicking: WasPanicking::now(),
@@ -124,6 +131,7 @@ impl<'a, T: ?Sized> RwLockWriteGuard<'a, T> {
     /// Turns the writer into a reader, with no other writer in between.
     pub fn downgrade(guard: Self) -> RwLockReadGuard<'a, T> {
         let lock = ManuallyDrop::new(guard).lock;
+        Holding::exclusive(&lock.permits).end();
         lock.permits.release(WRITER - READER);
         lock.read_guard()
     }
@@ -160,6 +168,7 @@ impl<T: ?Sized> DerefMut for RwLockWriteGuard<'_, T> {
 impl<T: ?Sized> Drop for RwLockReadGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
+        Holding::shared(self.permits).end();
         self.permits.release(READER);
     }
 }
@@ -168,6 +177,7 @@ impl<T: ?Sized> Drop for RwLockWriteGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.lock.poison.on_unlock(self.was_panicking);
+        Holding::exclusive(&self.lock.permits).end();
         self.lock.permits.release(WRITER);
     }
 }

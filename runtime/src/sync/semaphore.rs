@@ -1,6 +1,7 @@
 //! A limit on how many tasks do something at once.
 
 use crate::Cancelled;
+use crate::scheduler::Awaited;
 use crate::wait::permits::Permits;
 use crate::wait::{Limit, Stop};
 use std::sync::Arc;
@@ -54,7 +55,7 @@ impl Semaphore {
     /// Parks until `count` permits are free, and takes them together.
     #[inline]
     pub fn acquire_many(&self, count: usize) -> SemaphorePermit<'_> {
-        self.0.acquire(checked(count));
+        self.0.acquire(checked(count), Awaited::Semaphore);
         SemaphorePermit { semaphore: self, count }
     }
 
@@ -85,7 +86,9 @@ impl Semaphore {
     }
 
     fn acquire_within(&self, limit: Limit) -> Result<SemaphorePermit<'_>, Stop> {
-        self.0.acquire_within(1, limit).map(|()| SemaphorePermit { semaphore: self, count: 1 })
+        self.0
+            .acquire_within(1, Awaited::Semaphore, limit)
+            .map(|()| SemaphorePermit { semaphore: self, count: 1 })
     }
 
     /// How many permits are free.

@@ -1,6 +1,7 @@
 //! Waiting for a number of things to be done.
 
 use crate::Cancelled;
+use crate::scheduler::Awaited;
 use crate::sys::Lock;
 use crate::task::{self, JoinHandle};
 use crate::wait::event::Event;
@@ -97,7 +98,9 @@ impl WaitGroup {
 
     fn wait_within(&self, limit: Limit) -> Result<(), Stop> {
         self.stop_counting();
-        self.shared.emptied.wait_until(limit, || *self.shared.work.lock() == Work::default())
+        self.shared.emptied.wait_until(limit.on(Awaited::WaitGroup.at(&*self.shared)), || {
+            *self.shared.work.lock() == Work::default()
+        })
     }
 
     fn stop_counting(&self) {

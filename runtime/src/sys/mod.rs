@@ -1,5 +1,6 @@
 //! Thin wrappers over Linux. Nothing here knows of tasks.
 
+pub(crate) mod clock;
 pub(crate) mod futex;
 pub(crate) mod limits;
 mod lock;
@@ -26,6 +27,14 @@ pub(crate) fn write_to_stderr(message: std::fmt::Arguments<'_>) {
     }
     // SAFETY: the cursor's position is within its buffer.
     unsafe { libc::write(libc::STDERR_FILENO, line.get_ref().as_ptr().cast(), line.position() as usize) };
+}
+
+/// As `write_to_stderr`, for text of any length.
+pub(crate) fn write_all_to_stderr(text: &str) {
+    use std::os::fd::FromRawFd;
+    // SAFETY: as std does, this takes the descriptor to be open for good, and never closes it.
+    let stderr = std::mem::ManuallyDrop::new(unsafe { std::fs::File::from_raw_fd(libc::STDERR_FILENO) });
+    _ = io::Write::write_all(&mut &*stderr, text.as_bytes());
 }
 
 /// Runs a closure when dropped, on return and on unwinding alike.

@@ -23,6 +23,14 @@ pub(crate) fn page_size() -> usize {
     unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
 }
 
+/// How much of `memory`, which starts on a page, is in RAM. Zero if it is not mapped.
+pub(crate) fn resident_bytes(memory: Range<usize>) -> usize {
+    let mut pages = vec![0_u8; memory.len().div_ceil(page_size())];
+    // SAFETY: the kernel writes one byte for each page, and does not touch the memory itself.
+    unsafe { libc::mincore(memory.start as _, memory.len(), pages.as_mut_ptr()) };
+    pages.iter().filter(|&page| page & 1 != 0).count() * page_size()
+}
+
 /// A source of stacks of one size.
 pub(crate) struct Stacks {
     /// The distance between stacks: the size and a guard page.

@@ -1,6 +1,6 @@
 //! A handle to a task, and the `park` that goes with it.
 
-use crate::scheduler::{Active, Job, Options, Signal};
+use crate::scheduler::{Active, Awaited, Job, Options, Signal};
 use crate::wait::{self, Limit, Waiter};
 use std::num::NonZeroU64;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
@@ -107,7 +107,7 @@ fn park_within(limit: Limit) {
         }
     }
 
-    let (Task(job), waiter) = (current(), Waiter::current());
+    let (Task(job), waiter, limit) = (current(), Waiter::current(), limit.on(Awaited::Park.with(0)));
     let unparked = || job.clear(Signal::Unparked).then_some(());
     if let Waiter::Task = waiter {
         job.ensure_listener(|| waiter.waker());

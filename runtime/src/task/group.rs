@@ -1,7 +1,7 @@
 //! Tasks that succeed or fail together.
 
 use super::{JoinHandle, Task};
-use crate::scheduler::Job;
+use crate::scheduler::{Awaited, Holding, Job};
 use crate::sys::Lock;
 use crate::wait::Limit;
 use crate::wait::cancel::{self, Inheritance};
@@ -104,7 +104,7 @@ impl<E: Send + 'static> Group<E> {
     fn start(&self, builder: super::Builder, f: impl FnOnce() -> Result<(), E> + Send + 'static) {
         let (site, shared) = (Location::caller(), &self.shared);
         if !shared.slots.try_acquire(1) {
-            shared.inheritance.passing_on_cancel(|| shared.slots.acquire(1));
+            shared.inheritance.passing_on_cancel(|| shared.slots.acquire(1, Awaited::Semaphore));
         }
         let key = shared.state.lock().members.insert(None);
         let member = Member { shared: Arc::clone(shared), key, ran: false };
@@ -135,7 +135,7 @@ impl<E: Send + 'static> Group<E> {
 
     fn wait_within(&self, limit: Limit) -> Result<Result<(), E>, Unfinished> {
         let Shared { inheritance, state, emptied, .. } = &*self.shared;
-        let mut timed_out = false;
+        let (limit, mut timed_out) = (limit.on(Awaited::Group.at(&*self.shared)), false);
         let mut state = loop {
             let locked = state.lock();
             if locked.members.is_empty() {
@@ -176,7 +176,9 @@ impl<E> Group<E> {
 impl<E> Member<E> {
     fn run(mut self, f: impl FnOnce() -> Result<(), E>) {
         self.ran = true;
-        match panic::catch_unwind(AssertUnwindSafe(|| self.shared.inheritance.run(f))) {
+        match panic::catch_unwind(AssertUnwindSafe(|| {
+            Holding::shared(&*self.shared).during(|| self.shared.inheritance.run(f))
+        })) {
             Ok(Ok(())) => {}
             Ok(Err(error)) => self.fail(error, |state| &mut state.error),
             Err(payload) => self.fail(payload, |state| &mut state.panic),

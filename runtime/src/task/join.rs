@@ -2,7 +2,7 @@
 
 use super::Task;
 use crate::Cancelled;
-use crate::scheduler::{Active, Job, Outcome, Scheduler, Signal};
+use crate::scheduler::{Active, Awaited, Job, Outcome, Scheduler, Signal};
 use crate::wait::{Limit, Stop, Waiter, cancel};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -80,7 +80,7 @@ fn wait_for(job: &Arc<Job>, home: usize, limit: Limit) -> Result<(), Stop> {
     let waiter = Waiter::current();
     job.watch(waiter.waker());
     run_next_if_unstarted(job, home);
-    waiter.until(limit, || job.is_over().then_some(()))
+    waiter.until(limit.on(Awaited::Join.at(&**job)), || job.is_over().then_some(()))
 }
 
 /// For a task that is about to park until `job` ends. `home` is the address of the job's scheduler.

@@ -20,7 +20,7 @@ pub use scope::{Scope, ScopedJoinHandle, scope};
 pub use std::thread::{Result, panicking};
 
 use crate::Cancelled;
-use crate::wait::{self, Limit, cancel};
+use crate::wait::{self, cancel};
 use std::time::{Duration, Instant};
 
 /// Starts a task, in the caller's runtime or else in a default one that starts on first use.
@@ -56,8 +56,7 @@ pub fn yield_now() {
 
 /// Parks for at least `duration`. Cancellation does not shorten it.
 pub fn sleep(duration: Duration) {
-    _ = wait::sleep(Limit::after(duration));
-    wait::spend_budget();
+    _ = wait::sleep(duration, false);
 }
 
 /// Parks until `deadline` or later. Cancellation does not shorten it.
@@ -67,5 +66,5 @@ pub fn sleep_until(deadline: Instant) {
 
 /// As [`sleep`], but ends early if the task is cancelled or its deadline passes.
 pub fn sleep_cancellable(duration: Duration) -> std::result::Result<(), Cancelled> {
-    wait::sleep(Limit::after(duration).or_cancel()).inspect(|()| wait::spend_budget())
+    wait::sleep(duration, true)
 }

@@ -2,7 +2,7 @@
 
 use super::join::run_next_if_unstarted;
 use super::{Builder, JoinHandle, Task};
-use crate::scheduler::Job;
+use crate::scheduler::{Awaited, Holding, Job};
 use crate::sys::Lock;
 use crate::wait::Limit;
 use crate::wait::cancel::{self, Inheritance, shield};
@@ -106,7 +106,7 @@ impl Shared {
             }
             drop(children);
             unstarted.into_iter().for_each(|(job, home)| run_next_if_unstarted(&job, home));
-            _ = listener.wait(Limit::NONE);
+            _ = listener.wait(Limit::NONE.on(Awaited::Scope.at(self)));
         }
     }
 
@@ -168,7 +168,7 @@ impl Builder {
         let (site, options) = (Location::caller(), self.into_options()?);
         runtime::with_current(|scheduler| {
             let shared = Arc::clone(&scope.shared);
-            let main = move || scope.inheritance.run(f);
+            let main = move || Holding::shared(&*scope.shared).during(|| scope.inheritance.run(f));
             // SAFETY: `scope` returns only after the epilogue of each child that it has counted. The
             // outcome borrows `'scope`, so it is dropped before that or never.
             let outcome =

@@ -10,7 +10,9 @@ pub(crate) mod permits;
 pub(crate) mod queue;
 pub(crate) mod token;
 
-use crate::scheduler::Active;
+pub(crate) use crate::sys::clock::earlier;
+
+use crate::scheduler::{Active, Awaited, Cause};
 use crate::sys::futex::Parker;
 use cancel::Cancelled;
 use std::sync::Arc;
@@ -30,19 +32,26 @@ pub(crate) struct Limit {
     pub deadline: Option<Instant>,
     /// Whether the task's own deadline and cancellation apply.
     pub cancellable: bool,
+    /// For dumps and stall reports.
+    pub cause: Cause,
 }
 
 impl Limit {
-    pub(crate) const NONE: Self = Self { deadline: None, cancellable: false };
-    pub(crate) const CANCEL: Self = Self { deadline: None, cancellable: true };
+    pub(crate) const NONE: Self = Self { deadline: None, cancellable: false, cause: Awaited::Other.with(0) };
+    pub(crate) const CANCEL: Self = Self { cancellable: true, ..Self::NONE };
 
     pub(crate) fn at(deadline: Instant) -> Self {
-        Self { deadline: Some(deadline), cancellable: false }
+        Self { deadline: Some(deadline), ..Self::NONE }
     }
 
     /// A timeout too long for the clock is none.
     pub(crate) fn after(timeout: Duration) -> Self {
-        Self { deadline: Instant::now().checked_add(timeout), cancellable: false }
+        Self { deadline: Instant::now().checked_add(timeout), ..Self::NONE }
+    }
+
+    #[inline]
+    pub(crate) fn on(self, cause: Cause) -> Self {
+        Self { cause, ..self }
     }
 
     pub(crate) fn or_cancel(self) -> Self {
@@ -63,14 +72,6 @@ impl Limit {
             return Err(Stop::TimedOut);
         }
         Ok(earlier(self.deadline, carried))
-    }
-}
-
-#[inline]
-pub(crate) fn earlier(a: Option<Instant>, b: Option<Instant>) -> Option<Instant> {
-    match (a, b) {
-        (Some(a), Some(b)) => Some(a.min(b)),
-        _ => a.or(b),
     }
 }
 
@@ -133,17 +134,17 @@ impl Waiter {
             cancel::unwind_if_shutting_down();
         }
         match (self, limit.check()?) {
-            (Self::Task, None) => with_task(|active| active.park()),
-            (_, deadline) => self.park_until(deadline),
+            (Self::Task, None) => with_task(|active| active.park(limit.cause, !limit.cancellable)),
+            (_, deadline) => self.park_until(deadline, limit.cause),
         }
         Ok(())
     }
 
-    fn park_until(&self, deadline: Option<Instant>) {
+    fn park_until(&self, deadline: Option<Instant>, cause: Cause) {
         match self {
             Self::Task => with_task(|active| {
                 let _timer = deadline.map(|deadline| active.set_timer(deadline));
-                active.park();
+                active.park(cause, false);
             }),
             Self::Thread(parker) => parker.park(deadline),
             Self::Exiting(parker) => parker.park(earlier(deadline, Some(Instant::now() + DEAF_INTERVAL))),
@@ -184,10 +185,14 @@ pub(crate) fn give_way() {
     });
 }
 
-/// Waits until `limit`, and fails only if that was cancellation.
-pub(crate) fn sleep(limit: Limit) -> Result<(), Cancelled> {
-    match Waiter::current().until(limit, || None::<()>) {
+/// Fails only if `cancellable` and cancelled.
+pub(crate) fn sleep(duration: Duration, cancellable: bool) -> Result<(), Cancelled> {
+    let cause = Awaited::Sleep.with(duration.as_micros().try_into().unwrap_or(usize::MAX));
+    match Waiter::current().until(Limit { cancellable, cause, ..Limit::after(duration) }, || None::<()>) {
         Err(Stop::Cancelled(cancelled)) => Err(cancelled),
-        _ => Ok(()),
+        _ => {
+            spend_budget();
+            Ok(())
+        }
     }
 }

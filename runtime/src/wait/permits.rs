@@ -7,6 +7,7 @@
 
 use super::queue::{Key, WaitQueue, unlock_and_wake};
 use super::{Limit, Stop, Waiter};
+use crate::scheduler::Awaited;
 use crate::sys::{Defer, Lock};
 use std::hint;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
@@ -48,15 +49,15 @@ impl Permits {
     }
 
     #[inline]
-    pub(crate) fn acquire(&self, count: usize) {
+    pub(crate) fn acquire(&self, count: usize, awaited: Awaited) {
         if !self.try_acquire(count) {
-            _ = self.wait(count, Limit::NONE);
+            _ = self.wait(count, awaited, Limit::NONE);
         }
     }
 
-    pub(crate) fn acquire_within(&self, count: usize, limit: Limit) -> Result<(), Stop> {
+    pub(crate) fn acquire_within(&self, count: usize, awaited: Awaited, limit: Limit) -> Result<(), Stop> {
         limit.check_cancelled()?;
-        if self.try_acquire(count) { Ok(()) } else { self.wait(count, limit) }
+        if self.try_acquire(count) { Ok(()) } else { self.wait(count, awaited, limit) }
     }
 
     #[inline]
@@ -66,15 +67,8 @@ impl Permits {
         }
     }
 
-    /// Runs `f` with one permit.
-    pub(crate) fn with_one<R>(&self, f: impl FnOnce() -> R) -> R {
-        self.acquire(1);
-        let _release = Defer(|| self.release(1));
-        f()
-    }
-
     #[cold]
-    fn wait(&self, count: usize, limit: Limit) -> Result<(), Stop> {
+    fn wait(&self, count: usize, awaited: Awaited, limit: Limit) -> Result<(), Stop> {
         for round in 0..SPIN_ROUNDS {
             if self.line.lock().first().is_some() {
                 break;
@@ -88,7 +82,7 @@ impl Permits {
         let key = self.line.lock().push(waiter.waker(), count);
         let _leave = Defer(|| self.leave(key));
         let mut first_since = None;
-        waiter.until(limit, || {
+        waiter.until(limit.on(awaited.at(self)), || {
             let mut line = self.line.lock();
             line.rearm(key, || waiter.waker());
             let is_first = line.first() == Some(key);

@@ -58,10 +58,16 @@ pub fn child_output(configure: impl FnOnce(&mut Command), body: impl FnOnce()) -
     }
     let mut command = Command::new(env::current_exe().unwrap());
     let name = thread::current().name().expect("call this from the test's own thread").to_owned();
-    command.args([&name, "--exact", "--nocapture", "--include-ignored"]).env(CHILD_MARK, "1").stdin(Stdio::null());
+    command
+        .args([&name, "--exact", "--nocapture", "--include-ignored"])
+        .env(CHILD_MARK, "1")
+        .stdin(Stdio::null());
     configure(&mut command);
     let output = command.output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("running 1 test"), "the child ran no test: {output:?}");
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains("running 1 test"),
+        "the child ran no test: {output:?}"
+    );
     Some(output)
 }
 

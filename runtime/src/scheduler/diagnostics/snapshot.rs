@@ -1,8 +1,11 @@
 //! What a runtime is doing, counted on request so that running it shares no counter.
 
-use super::Scheduler;
-use super::admission::Kind;
-use super::processor::{Activity, Counts};
+use super::Histogram;
+use crate::scheduler::processor::{Activity, Counts};
+use crate::scheduler::{Kind, Scheduler};
+use std::cmp::Reverse;
+use std::fmt;
+use std::panic::Location;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -37,8 +40,68 @@ pub struct Stats {
     pub handoffs: u64,
     /// Timers that are set.
     pub timers: usize,
+    /// Timers that have fired, in all.
+    pub timers_fired: u64,
+    /// Calls into epoll, in all.
+    pub polls: u64,
     /// Stacks, each with a thread identity, in use or spare.
     pub stacks: usize,
+    /// The address space of those stacks. [`Dump`](super::Dump) has the part that is in memory.
+    pub stack_bytes: usize,
+    /// Thread identities made, in all.
+    pub identities_made: u64,
+    /// Thread identities retired, in all.
+    pub identities_retired: u64,
+    /// The delay from a task's wake to its run.
+    pub wake_to_run: Histogram,
+    /// Spawn sites whose tasks have held a thread without saying so, the most frequent first.
+    pub unannounced: Vec<SiteStats>,
+}
+
+/// How often the monitor has caught the tasks from one spawn site holding a thread. It notices after
+/// a millisecond or two if other work is waiting, and otherwise after ten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SiteStats {
+    /// Where the tasks were spawned.
+    pub spawn_site: &'static Location<'static>,
+    /// Times blocked in the kernel.
+    pub blocked: u64,
+    /// Times computing without a pause.
+    pub computed: u64,
+}
+
+impl fmt::Display for SiteStats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { spawn_site, blocked, computed } = self;
+        write!(f, "spawned at {spawn_site}: blocked={blocked} computed={computed}")
+    }
+}
+
+/// One line, as `GREENROOM_SCHEDTRACE` prints it.
+impl fmt::Display for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { processors, idle_processors, threads, tasks, queues, steals, handoffs, timers, .. } = self;
+        write!(f, "processors={processors} (idle={idle_processors})")?;
+        let ThreadStats { total, running, blocked, idle, helpers, monitor, .. } = threads;
+        write!(
+            f,
+            " threads={total} (running={running} blocked={blocked} idle={idle} helpers={helpers} monitor={monitor})"
+        )?;
+        let TaskStats { alive, running, runnable, parked, blocking, unannounced, .. } = tasks;
+        write!(
+            f,
+            " tasks={alive} (running={running} runnable={runnable} parked={parked} blocking={blocking} unannounced={unannounced})"
+        )?;
+        let calls: usize =
+            [self.blocking, self.files, self.lookups, self.compute].iter().map(|calls| calls.queued).sum();
+        let QueueStats { local, global, throttled, stackless } = queues;
+        write!(f, " steals={steals} handoffs={handoffs} timers={timers}")?;
+        write!(
+            f,
+            " queues: calls={calls} throttled={throttled} stackless={stackless} global={global} local={local:?}"
+        )
+    }
 }
 
 /// Tasks by state.
@@ -73,7 +136,7 @@ pub struct ThreadStats {
     pub blocked: usize,
     /// Workers asleep or in the netpoller.
     pub idle: usize,
-    /// Threads that are making or retiring a thread identity.
+    /// Threads that are making or retiring a thread identity, or reporting a stall.
     pub helpers: usize,
     /// The monitor: always one.
     pub monitor: usize,
@@ -113,8 +176,18 @@ pub struct CallStats {
 
 impl Scheduler {
     pub(crate) fn stats(&self) -> Stats {
-        let mut stats =
-            Stats { processors: self.processors.len(), stacks: self.pool.len(), ..Stats::default() };
+        let totals = self.pool.totals();
+        let mut stats = Stats {
+            processors: self.processors.len(),
+            polls: self.poller.upgrade().map_or(0, |poller| poller.polls()),
+            stacks: (totals.made - totals.retired) as usize,
+            stack_bytes: totals.bytes,
+            identities_made: totals.made,
+            identities_retired: totals.retired,
+            unannounced: self.notes.culprits.lock().values().copied().collect(),
+            ..Stats::default()
+        };
+        stats.unannounced.sort_by_key(|site| (Reverse(site.blocked + site.computed), site.spawn_site));
         // Ends are summed before beginnings, so that a task that moves meanwhile is never missed.
         let sum = |count: fn(&Counts) -> u64| -> u64 {
             self.processors.iter().map(|processor| count(&processor.core.lock().counts)).sum()
@@ -127,10 +200,13 @@ impl Scheduler {
 
         let mut kept_permits = [0; Kind::COUNT];
         for processor in &self.processors {
-            stats.timers += processor.timers.len();
+            let (set, fired) = processor.timers.counts();
+            stats.timers += set;
+            stats.timers_fired += fired;
             let core = processor.core.lock();
             stats.queues.local.push(core.waiting());
             stats.tasks.running += usize::from(core.activity == Activity::Running);
+            stats.wake_to_run.add(&core.lag);
             stats.steals += core.counts.steals;
             stats.handoffs += core.counts.handoffs;
             kept_permits.iter_mut().zip(core.permits).for_each(|(sum, kept)| *sum += usize::from(kept));

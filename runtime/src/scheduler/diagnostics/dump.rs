@@ -1,0 +1,279 @@
+//! A list of every task, and what each is doing.
+
+use super::Stats;
+use super::backtrace::Stacks;
+use crate::identity::as_os_thread;
+use crate::scheduler::fiber::Fiber;
+use crate::scheduler::processor::Runnable;
+use crate::scheduler::record::{Awaited, Cause};
+use crate::scheduler::{Job, Kind, Scheduler, Site, take_injected};
+use crate::sys::clock;
+use socket2::{SockAddr, SockRef};
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, fs};
+
+/// How many tasks of a group are shown one by one.
+const SHOWN_MEMBERS: usize = 3;
+
+/// Every task of a runtime. Its `Display` groups alike tasks, so 5,000 idle connections take a few
+/// lines.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Dump {
+    /// The runtime's figures, taken just before.
+    pub stats: Stats,
+    /// The memory that the tasks' stacks and thread identities really occupy.
+    pub resident_stack_bytes: usize,
+    /// In order of id. Tasks run on while a dump is taken, so one that is on the move can be missed.
+    pub tasks: Vec<TaskSnapshot>,
+}
+
+/// One task, as a [`Dump`] or a [`Stall`](super::Stall) found it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TaskSnapshot {
+    /// As its `TaskId` displays.
+    pub id: u64,
+    /// Its name, if it was given one.
+    pub name: Option<String>,
+    /// Where it was spawned.
+    pub spawn_site: &'static std::panic::Location<'static>,
+    /// What it is doing.
+    pub state: TaskState,
+    /// What it waits for or is held up in, in words: which socket, lock, channel, timer or call.
+    pub activity: String,
+    /// For how long, to about a millisecond. Zero for a task that only waits for a processor.
+    pub duration: Duration,
+    /// A parked task's frames, one to a line, innermost first.
+    pub backtrace: Option<Arc<str>>,
+    /// With the backtrace, what makes tasks alike.
+    call_site: Option<Site>,
+}
+
+/// What a task is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TaskState {
+    /// Queued, without a stack yet.
+    Unstarted,
+    /// Woken, and waiting for a processor.
+    Runnable,
+    /// On a thread that is running, or waiting for a core.
+    Running,
+    /// Waiting, without a thread.
+    Parked,
+    /// Holding a thread inside `blocking` or a call built on it.
+    Blocking,
+    /// Holding a thread that is blocked in the kernel, without having said so.
+    Unannounced,
+}
+
+impl Scheduler {
+    pub(crate) fn dump(self: &Arc<Self>) -> Dump {
+        let (stats, fibers) = (self.stats(), self.pool.fibers());
+        let resident_stack_bytes = fibers.iter().map(|fiber| fiber.resident_bytes()).sum();
+        let (unstarted, queued) = self.queued_tasks();
+        let mut tasks = snapshots(&fibers, &queued);
+        let unstarted = unstarted.iter().filter(|job| !job.is_claimed());
+        tasks.extend(
+            unstarted.map(|job| TaskSnapshot::new(job, TaskState::Unstarted, "not started".to_owned())),
+        );
+        tasks.sort_by_key(|task| task.id);
+        tasks.dedup_by_key(|task| task.id);
+        Dump { stats, resident_stack_bytes, tasks }
+    }
+
+    /// The jobs that are queued to start, and the keys of the fibers that are queued to resume.
+    pub(super) fn queued_tasks(self: &Arc<Self>) -> (Vec<Arc<Job>>, HashSet<usize>) {
+        let (mut jobs, mut fibers) = (Vec::new(), HashSet::new());
+        let mut visit = |runnable: &Runnable| match runnable {
+            Runnable::Start(job) => jobs.push(Arc::clone(job)),
+            Runnable::Resume(fiber) => _ = fibers.insert(fiber.key),
+        };
+        // An injector cannot be looked into, so each entry goes round once.
+        let spawned = take_injected(&self.spawned, |len| len).map(Runnable::Start);
+        for runnable in spawned.chain(take_injected(&self.woken, |len| len).map(Runnable::Resume)) {
+            visit(&runnable);
+            match runnable {
+                Runnable::Start(job) => self.spawned.push(job),
+                Runnable::Resume(fiber) => self.woken.push(fiber),
+            }
+            self.notify_globally();
+        }
+        self.processors.iter().for_each(|processor| processor.core.lock().entries().for_each(&mut visit));
+        [&self.throttle.gate, &self.stackless].into_iter().for_each(|gate| gate.for_each(&mut visit));
+        (jobs, fibers)
+    }
+}
+
+/// Of those fibers that have a task. `queued` has the keys of those in a run queue.
+pub(super) fn snapshots(fibers: &[Arc<Fiber>], queued: &HashSet<usize>) -> Vec<TaskSnapshot> {
+    as_os_thread(|| {
+        let jobs = fibers.iter().filter_map(|fiber| fiber.job());
+        let ids = jobs.map(|job| (Arc::as_ptr(&job).addr(), job.id())).collect();
+        let mut stacks = Stacks::default();
+        let found: Vec<_> =
+            fibers.iter().filter_map(|fiber| examine(fiber, queued, &ids, &mut stacks)).collect();
+        let texts = stacks.symbolise();
+        let with_text = |(task, stack): (_, Option<usize>)| TaskSnapshot {
+            backtrace: stack.map(|index| Arc::clone(&texts[index])),
+            ..task
+        };
+        found.into_iter().map(with_text).collect()
+    })
+}
+
+/// `ids` leads from a job's address to its id. Also returns the index of a parked task's stack.
+fn examine(
+    fiber: &Arc<Fiber>,
+    queued: &HashSet<usize>,
+    ids: &HashMap<usize, u64>,
+    stacks: &mut Stacks,
+) -> Option<(TaskSnapshot, Option<usize>)> {
+    let mut detained = fiber.detain();
+    let (job, record) = (fiber.job().filter(|job| job.is_claimed() && !job.is_finished())?, &fiber.record);
+    let (parking, thread, call_site) = (record.parking(), record.thread(), record.call.load());
+    let (state, activity) = match call_site {
+        _ if detained.is_some() => (TaskState::Parked, describe(parking.cause, ids)),
+        Some(site) => {
+            (TaskState::Blocking, format!("in a blocking call made at {site}, on thread {}", thread.0))
+        }
+        None if queued.contains(&fiber.key) => {
+            return Some((
+                TaskSnapshot::new(&job, TaskState::Runnable, "waiting for a processor".to_owned()),
+                None,
+            ));
+        }
+        None if thread.is_runnable().unwrap_or(true) => {
+            (TaskState::Running, format!("running on thread {}", thread.0))
+        }
+        None => (
+            TaskState::Unannounced,
+            format!("blocked in the kernel without saying so, on thread {}", thread.0),
+        ),
+    };
+    let duration = Duration::from_nanos(clock::now().saturating_sub(parking.since));
+    let mut stack = None;
+    if let Some(detained) = &mut detained {
+        detained.call_above_stack(&mut || stack = Some(stacks.identify_caller()));
+    }
+    Some((TaskSnapshot { duration, call_site, ..TaskSnapshot::new(&job, state, activity) }, stack))
+}
+
+/// The task is detained, so a descriptor that it waits on stays open.
+fn describe(Cause { awaited, detail }: Cause, ids: &HashMap<usize, u64>) -> String {
+    let object = |what| format!("{what} {detail:#x}");
+    match awaited {
+        Awaited::Other => "waiting".to_owned(),
+        Awaited::Sleep => format!("in a sleep of {:?}", Duration::from_micros(detail as u64)),
+        Awaited::Readable => format!("waiting to read {}", describe_descriptor(detail)),
+        Awaited::Writable => format!("waiting to write {}", describe_descriptor(detail)),
+        Awaited::Mutex => object("waiting for mutex"),
+        Awaited::ReadLock => object("waiting to read RwLock"),
+        Awaited::WriteLock => object("waiting to write RwLock"),
+        Awaited::Once => object("waiting for Once"),
+        Awaited::Join => ids
+            .get(&detail)
+            .map_or("joining a task that has not started, or is in another runtime".to_owned(), |id| {
+                format!("joining task {id}")
+            }),
+        Awaited::Scope => object("waiting for the tasks of scope"),
+        Awaited::Group => object("waiting for the tasks of group"),
+        Awaited::Semaphore => object("waiting for a permit of"),
+        Awaited::Condvar => object("waiting on Condvar"),
+        Awaited::Barrier => object("waiting at Barrier"),
+        Awaited::WaitGroup => object("waiting for WaitGroup"),
+        Awaited::Send => object("waiting to send on channel"),
+        Awaited::Receive => object("waiting to receive from channel"),
+        Awaited::Select => format!("in a select of {detail}"),
+        Awaited::Park => "in task::park".to_owned(),
+        Awaited::Future => "waiting for a future".to_owned(),
+        Awaited::Admission => format!("waiting for a thread to make a {} call on", Kind::ALL[detail].name()),
+    }
+}
+
+fn describe_descriptor(number: usize) -> String {
+    // SAFETY: the parked task borrows the descriptor, and cannot run while it is detained.
+    let fd = unsafe { BorrowedFd::borrow_raw(number as _) };
+    let show = |address: SockAddr| {
+        let path = || Some(format!("{:?}", address.as_pathname()?));
+        address.as_socket().map(|address| address.to_string()).or_else(path)
+    };
+    let socket = SockRef::from(&fd);
+    let what = match [socket.local_addr(), socket.peer_addr()].map(|address| address.ok().and_then(show)) {
+        [Some(local), Some(peer)] => format!("{local} to {peer}"),
+        [Some(local), None] => local,
+        [None, Some(peer)] => format!("to {peer}"),
+        [None, None] => format!("{:?}", fs::read_link(format!("/proc/self/fd/{number}")).unwrap_or_default()),
+    };
+    format!("descriptor {number} ({what})")
+}
+
+impl TaskSnapshot {
+    fn new(job: &Job, state: TaskState, activity: String) -> Self {
+        let (id, name, spawn_site) = (job.id(), job.name().map(str::to_owned), job.site());
+        Self {
+            id,
+            name,
+            spawn_site,
+            state,
+            activity,
+            duration: Duration::ZERO,
+            backtrace: None,
+            call_site: None,
+        }
+    }
+}
+
+/// One line: the id, the name, what it is doing and for how long.
+impl fmt::Display for TaskSnapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "task {}", self.id)?;
+        self.name.iter().try_for_each(|name| write!(f, " {name:?}"))?;
+        write!(f, ": {}", self.activity)?;
+        if self.duration.is_zero() { Ok(()) } else { write!(f, ", for {:.1?}", self.duration) }
+    }
+}
+
+/// Writes a paragraph for each group of alike tasks. The rare come first, since they are the news.
+pub(super) fn write_grouped(f: &mut fmt::Formatter<'_>, tasks: &[TaskSnapshot]) -> fmt::Result {
+    let mut groups: HashMap<_, Vec<_>> = HashMap::new();
+    for task in tasks {
+        groups.entry((task.spawn_site, task.state, task.call_site, &task.backtrace)).or_default().push(task);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| (group.len(), group[0].id));
+    for mut group in groups {
+        group.sort_by_key(|task| Reverse(task.duration));
+        let (count, TaskSnapshot { state, spawn_site, backtrace, .. }) = (group.len(), group[0]);
+        let (state, plural) = (format!("{state:?}").to_lowercase(), if count == 1 { "" } else { "s" });
+        write!(f, "\n\n{count} {state} task{plural}, spawned at {spawn_site}")?;
+        group.iter().take(SHOWN_MEMBERS).try_for_each(|task| write!(f, "\n  {task}"))?;
+        if count > SHOWN_MEMBERS {
+            write!(f, "\n  and {} more", count - SHOWN_MEMBERS)?;
+        }
+        backtrace.iter().flat_map(|text| text.lines()).try_for_each(|frame| write!(f, "\n      {frame}"))?;
+    }
+    Ok(())
+}
+
+impl fmt::Display for Dump {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} tasks, with {} KiB of stack in memory\n{}",
+            self.tasks.len(),
+            self.resident_stack_bytes / 1024,
+            self.stats
+        )?;
+        write_grouped(f, &self.tasks)?;
+        if !self.stats.unannounced.is_empty() {
+            write!(f, "\n\nTasks that have held a thread without saying so:")?;
+        }
+        self.stats.unannounced.iter().try_for_each(|site| write!(f, "\n  {site}"))
+    }
+}

@@ -1,0 +1,252 @@
+//! Reports of a runtime that cannot go on: a deadlock, or a thread cap that is full.
+//!
+//! The monitor detects them. The report is made on a thread of its own, for which the cap keeps
+//! room, because naming frames takes std's locks and the hook is user code.
+
+use super::deadlock::{Dependent, find_cycles};
+use super::dump::{self, TaskSnapshot, TaskState};
+use crate::scheduler::fiber::Fiber;
+use crate::scheduler::job::contain_panic;
+use crate::scheduler::record::Awaited;
+use crate::scheduler::threads::Role;
+use crate::scheduler::{Kind, SERVICE_THREADS, Scheduler};
+use crate::sys::clock::earlier;
+use crate::sys::thread::KernelThread;
+use crate::sys::{self, clock};
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{fmt, mem};
+
+/// How long no task may run, and how long after a wait on a lock deadlocks are looked for.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How long calls may queue at the cap with none of their kind admitted.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
+/// How many fibers the monitor examines in one tick.
+const SCAN_STEP: usize = 2048;
+const RETRY: Duration = Duration::from_millis(20);
+
+/// Tasks that cannot go on. Its `Display` names them, and the cure.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stall {
+    /// What is wrong.
+    pub kind: StallKind,
+    /// For a deadlock, the cycle: each waits for the next, and the last for the first. Otherwise
+    /// the tasks that hold the threads, and those that wait for one.
+    pub tasks: Vec<TaskSnapshot>,
+    /// The runtime's `max_threads`.
+    pub max_threads: usize,
+}
+
+/// Why tasks cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StallKind {
+    /// Tasks wait for each other's locks, joins, scopes or groups in a cycle.
+    Deadlock,
+    /// Tasks that block or compute without saying so hold every thread, so no task has run for a second.
+    NoThreadToRunOn,
+    /// Blocking calls hold all the threads that they may, and for five seconds none has made room
+    /// for those that wait.
+    BlockingCallsStuck,
+}
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, tasks, max_threads } = self;
+        match kind {
+            StallKind::Deadlock => {
+                write!(f, "deadlock: each of these tasks waits for the next:")?;
+                tasks.iter().chain(tasks.first()).enumerate().try_for_each(|(position, task)| {
+                    write!(f, "{}{}", if position == 0 { " " } else { " -> " }, task.id)
+                })?;
+                write!(
+                    f,
+                    ".\nTake locks in one order everywhere, and release a lock before waiting for a task that needs it."
+                )
+            }
+            StallKind::NoThreadToRunOn => write!(
+                f,
+                "no task can run: tasks that block or compute without saying so have filled max_threads ({max_threads}).\n\
+                 Wrap those calls in greenroom::blocking, use greenroom's sleep, locks and sockets, or raise max_threads."
+            ),
+            StallKind::BlockingCallsStuck => write!(
+                f,
+                "blocking calls have filled their share of max_threads ({max_threads}), and none has ended for {QUEUE_PATIENCE:?}.\n\
+                 If they wait for the calls that are queued, they never will. Use calls that park, or raise max_threads."
+            ),
+        }?;
+        dump::write_grouped(f, tasks)
+    }
+}
+
+/// What is done with a report. By default it goes to standard error.
+#[derive(Clone)]
+pub(crate) struct StallHook(pub Arc<dyn Fn(&Stall) + Send + Sync>);
+
+impl Default for StallHook {
+    fn default() -> Self {
+        Self(Arc::new(|stall| sys::write_all_to_stderr(&format!("greenroom: {stall}\n"))))
+    }
+}
+
+impl fmt::Debug for StallHook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad("StallHook")
+    }
+}
+
+/// With the fibers of a deadlock.
+type Finding = (StallKind, Vec<Arc<Fiber>>);
+
+#[derive(Default)]
+pub(super) struct Detector {
+    /// Since when no task has been able to run, and whether that has been reported.
+    starved: Option<(Instant, bool)>,
+    starved_at_slices: Option<u64>,
+    /// By kind, the start of the standstill that was last reported.
+    reported_queues: [Option<Instant>; Kind::COUNT],
+    scan: Scan,
+    /// The jobs of the cycles that have been reported.
+    deadlocked: HashSet<u64>,
+    unreported: VecDeque<Finding>,
+}
+
+#[derive(Default)]
+enum Scan {
+    #[default]
+    Unneeded,
+    Due(Instant),
+    UnderWay {
+        next_key: usize,
+        found: Vec<Dependent>,
+    },
+}
+
+impl Detector {
+    /// Returns when to look again.
+    pub(super) fn look(
+        &mut self,
+        scheduler: &Arc<Scheduler>,
+        unattended: bool,
+        now: Instant,
+    ) -> Option<Instant> {
+        self.watch_processors(scheduler, unattended, now);
+        let next = earlier(self.watch_queues(scheduler, now), self.watch_dependencies(scheduler, now));
+        if self.unreported.front().is_some_and(|finding| start_report(scheduler, finding.clone())) {
+            self.unreported.pop_front();
+        }
+        earlier(next, self.unreported.front().map(|_| now + RETRY))
+    }
+
+    fn watch_processors(&mut self, scheduler: &Scheduler, unattended: bool, now: Instant) {
+        let starved = unattended
+            && scheduler.idle.processors() == scheduler.processors.len()
+            && scheduler.threads.census().workers == scheduler.config.max_threads - SERVICE_THREADS;
+        // A task that ran between two looks is progress, though it may have blocked at once.
+        let slices = || scheduler.processors.iter().map(|processor| processor.core.lock().slices).sum();
+        let slices = starved.then(slices);
+        if mem::replace(&mut self.starved_at_slices, slices) != slices || !starved {
+            self.starved = None;
+            return;
+        }
+        let (since, reported) = self.starved.get_or_insert((now, false));
+        if now - *since >= PATIENCE && !mem::replace(reported, true) {
+            self.unreported.push_back((StallKind::NoThreadToRunOn, Vec::new()));
+        }
+    }
+
+    fn watch_queues(&mut self, scheduler: &Scheduler, now: Instant) -> Option<Instant> {
+        let mut next = None;
+        for (kind, reported) in Kind::ALL.into_iter().zip(&mut self.reported_queues) {
+            match scheduler.admission.stuck_at_cap_since(kind).filter(|&since| Some(since) != *reported) {
+                Some(since) if since + QUEUE_PATIENCE <= now => {
+                    *reported = Some(since);
+                    self.unreported.push_back((StallKind::BlockingCallsStuck, Vec::new()));
+                }
+                since => next = earlier(next, since.map(|since| since + QUEUE_PATIENCE)),
+            }
+        }
+        next
+    }
+
+    fn watch_dependencies(&mut self, scheduler: &Scheduler, now: Instant) -> Option<Instant> {
+        let changed = &scheduler.notes.dependencies_changed;
+        self.scan = match mem::take(&mut self.scan) {
+            Scan::Unneeded if changed.load(Relaxed) => Scan::Due(now + PATIENCE),
+            Scan::Due(due) if due <= now => {
+                changed.store(false, Relaxed);
+                Scan::UnderWay { next_key: 0, found: Vec::new() }
+            }
+            Scan::UnderWay { next_key, mut found } => {
+                match scheduler.pool.fibers_in(next_key..next_key + SCAN_STEP) {
+                    Some(fibers) => {
+                        found.extend(fibers.iter().filter_map(Dependent::of));
+                        Scan::UnderWay { next_key: next_key + SCAN_STEP, found }
+                    }
+                    None if self.judge(&found) && !changed.load(Relaxed) => Scan::Unneeded,
+                    None => Scan::Due(now + PATIENCE),
+                }
+            }
+            waiting => waiting,
+        };
+        match self.scan {
+            Scan::Unneeded => None,
+            Scan::Due(due) => Some(due),
+            Scan::UnderWay { .. } => Some(now),
+        }
+    }
+
+    /// Returns false if a cycle is too young to be sure of: the clock that tells one park from the
+    /// next is coarse.
+    fn judge(&mut self, tasks: &[Dependent]) -> bool {
+        let old_enough = clock::now().saturating_sub(PATIENCE.as_nanos() as u64 / 2);
+        let mut settled = true;
+        for cycle in find_cycles(tasks) {
+            let members = || cycle.iter().map(|&index| &tasks[index]);
+            if !members().all(|task| task.parked_since() <= old_enough && task.is_unchanged()) {
+                settled = false;
+                continue;
+            }
+            let known = self.deadlocked.len();
+            self.deadlocked.extend(members().filter_map(|task| Some(task.fiber.job()?.id())));
+            if self.deadlocked.len() == known + cycle.len() {
+                self.unreported.push_back((
+                    StallKind::Deadlock,
+                    members().map(|task| Arc::clone(&task.fiber)).collect(),
+                ));
+            }
+        }
+        settled
+    }
+}
+
+/// Returns false if there is no thread for it just now.
+fn start_report(scheduler: &Arc<Scheduler>, (kind, cycle): Finding) -> bool {
+    if !scheduler.threads.reserve(Role::Helper) {
+        return false;
+    }
+    let home = Arc::clone(scheduler);
+    let started = sys::thread::spawn(c"greenroom-stall", move || {
+        let tasks = if kind == StallKind::Deadlock {
+            dump::snapshots(&cycle, &HashSet::new())
+        } else {
+            tasks_at_the_cap(&home)
+        };
+        let stall = Stall { kind, tasks, max_threads: home.config.max_threads };
+        contain_panic(|| (home.config.diagnostics.on_stall.0)(&stall));
+        home.threads.announce_leaving(Role::Helper, KernelThread::current());
+        home.idle.monitor.unpark();
+    });
+    started.inspect_err(|_| scheduler.threads.release(Role::Helper)).is_ok()
+}
+
+fn tasks_at_the_cap(scheduler: &Arc<Scheduler>) -> Vec<TaskSnapshot> {
+    let mut fibers = scheduler.pool.fibers();
+    fibers.retain(|fiber| !fiber.is_parked() || fiber.record.parking().cause.awaited == Awaited::Admission);
+    let mut tasks = dump::snapshots(&fibers, &scheduler.queued_tasks().1);
+    tasks.retain(|task| task.state != TaskState::Runnable);
+    tasks
+}

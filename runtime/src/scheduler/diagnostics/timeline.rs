@@ -1,0 +1,185 @@
+//! Recording a timeline. Threads put events in bounded buffers, and a writer thread empties them.
+
+use super::timeline_file::TimelineFile;
+use crate::scheduler::Job;
+use crate::scheduler::worker::Worker;
+use crate::sys::futex::Parker;
+use crate::sys::thread::KernelThread;
+use crate::sys::{Lock, clock};
+use crossbeam_utils::CachePadded;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fmt, io, mem, process, thread};
+
+const SHARDS: usize = 16;
+/// Under 3 MB of events. What does not fit before the writer comes round is dropped, and counted.
+const SHARD_CAPACITY: usize = 1 << 16;
+const WRITE_INTERVAL: Duration = Duration::from_millis(10);
+
+static RECORDING: CachePadded<AtomicBool> = CachePadded::new(AtomicBool::new(false));
+/// Held from a timeline's start until its file is complete.
+static CLAIMED: AtomicBool = AtomicBool::new(false);
+/// By thread, so that each thread's events stay in order.
+static BUFFERS: [CachePadded<Lock<Vec<Stamped>>>; SHARDS] =
+    [const { CachePadded::new(Lock::new(Vec::new())) }; SHARDS];
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+pub(in crate::scheduler) enum Event {
+    /// This thread begins to run a task, in place of any other.
+    Run(Option<Arc<Job>>),
+    Wake(Option<Arc<Job>>),
+    Steal {
+        from: usize,
+    },
+    Handoff {
+        processor: usize,
+    },
+    /// The count for the runtime at this address has changed.
+    Threads {
+        runtime: usize,
+        count: usize,
+    },
+}
+
+pub(super) struct Stamped {
+    pub time: u64,
+    pub thread: KernelThread,
+    pub event: Event,
+}
+
+/// An event point. With no timeline it costs one load.
+#[inline(always)]
+pub(in crate::scheduler) fn note(event: impl FnOnce() -> Event) {
+    if RECORDING.load(Relaxed) {
+        record(event);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn record(event: impl FnOnce() -> Event) {
+    let thread = Worker::with_current(|worker| worker.map(|(worker, _)| worker.seat.thread));
+    let thread = thread.unwrap_or_else(KernelThread::current);
+    let stamped = Stamped { time: clock::now(), thread, event: event() };
+    let mut buffer = BUFFERS[thread.0 as usize % SHARDS].lock();
+    if buffer.len() < SHARD_CAPACITY {
+        buffer.push(stamped);
+    } else {
+        DROPPED.fetch_add(1, Relaxed);
+    }
+}
+
+/// Records what every runtime in the process does, in a file that [Perfetto](https://ui.perfetto.dev)
+/// opens: a track for each thread with its task slices, wakes, steals and hand-offs, and a count of
+/// threads. `GREENROOM_TRACE=file` does the same from the first runtime's start until exit.
+///
+/// One thread that belongs to no runtime writes the file as events come, so it can be opened even
+/// if the process is killed. Memory is bounded: events that come faster than they can be written
+/// are dropped, which the timeline shows. Recording ends by itself when the file reaches 1 GB.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("timeline.json");
+/// let timeline = greenroom::diagnostics::Timeline::start(&path)?;
+/// greenroom::spawn(greenroom::yield_now).join().unwrap();
+/// timeline.finish()?;
+/// # std::io::Result::Ok(())
+/// ```
+#[must_use = "recording ends when this is dropped"]
+pub struct Timeline {
+    alarm: Arc<Parker>,
+    writer: Option<thread::JoinHandle<io::Result<()>>>,
+}
+
+impl Timeline {
+    /// Creates the file and starts recording. Fails if a timeline is being recorded already.
+    pub fn start(path: impl AsRef<Path>) -> io::Result<Self> {
+        let path = path.as_ref();
+        if CLAIMED.swap(true, Acquire) {
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, "a timeline is being recorded already"));
+        }
+        let alarm = Arc::new(Parker::default());
+        let writer = crate::as_os_thread(|| {
+            let (file, alarm) = (TimelineFile::create(path)?, Arc::clone(&alarm));
+            BUFFERS.iter().for_each(|buffer| drop(take(buffer)));
+            RECORDING.store(true, Relaxed);
+            super::hooks::for_each_runtime(|runtime| runtime.threads.note_count());
+            thread::Builder::new()
+                .name("greenroom-trace".to_owned())
+                .spawn(move || write_events(file, &alarm))
+        });
+        writer.map(|writer| Self { alarm, writer: Some(writer) }).map_err(|error| {
+            RECORDING.store(false, Relaxed);
+            CLAIMED.store(false, Release);
+            io::Error::new(error.kind(), format!("cannot record a timeline in {path:?}: {error}"))
+        })
+    }
+
+    /// Ends the recording, and blocks until the file is complete. Dropping it does the same, but
+    /// can only print an error.
+    pub fn finish(mut self) -> io::Result<()> {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> io::Result<()> {
+        let Some(writer) = self.writer.take() else { return Ok(()) };
+        RECORDING.store(false, Relaxed);
+        self.alarm.unpark();
+        let written = writer.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload));
+        CLAIMED.store(false, Release);
+        written
+    }
+}
+
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        if let Err(error) = self.stop() {
+            crate::sys::write_to_stderr(format_args!("the timeline is incomplete: {error}"));
+        }
+    }
+}
+
+impl fmt::Debug for Timeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timeline").finish_non_exhaustive()
+    }
+}
+
+fn take(buffer: &Lock<Vec<Stamped>>) -> Vec<Stamped> {
+    mem::take(&mut buffer.lock())
+}
+
+fn write_events(mut file: TimelineFile, alarm: &Parker) -> io::Result<()> {
+    let _stop = crate::sys::Defer(|| RECORDING.store(false, Relaxed));
+    loop {
+        let (last_round, began) = (!RECORDING.load(Relaxed), Instant::now());
+        BUFFERS.iter().flat_map(|buffer| take(buffer)).try_for_each(|event| file.write(event))?;
+        file.end_round(DROPPED.swap(0, Relaxed))?;
+        if last_round || file.is_full() {
+            return file.finish();
+        }
+        alarm.park(Some(began + WRITE_INTERVAL));
+    }
+}
+
+/// Starts the process's one timeline from the environment, unless that has been done.
+pub(super) fn record_until_exit(path: &Path) -> io::Result<()> {
+    /// With the process that started it. A forked child has no writer to wait for.
+    static UNTIL_EXIT: Mutex<Option<(Timeline, u32)>> = Mutex::new(None);
+    extern "C" fn finish() {
+        if let Ok(mut started) = UNTIL_EXIT.try_lock() {
+            drop(started.take_if(|(_, owner)| *owner == process::id()));
+        }
+    }
+    let mut started = UNTIL_EXIT.lock().unwrap_or_else(PoisonError::into_inner);
+    if started.is_none() {
+        let timeline = Timeline::start(path)
+            .map_err(|error| io::Error::new(error.kind(), format!("GREENROOM_TRACE: {error}")))?;
+        *started = Some((timeline, process::id()));
+        // SAFETY: the handler is a plain function.
+        unsafe { libc::atexit(finish) };
+    }
+    Ok(())
+}
