@@ -31,8 +31,9 @@ compile_error!("greenroom supports x86-64 Linux with glibc");
 // The layers, from the top. Each imports only from those below it.
 pub mod diagnostics;
 pub mod fs;
-mod io;
+pub mod io;
 pub mod net;
+pub mod signal;
 
 pub mod channel;
 pub mod sync;

@@ -4,7 +4,6 @@ use super::Receiver;
 use super::selection::{Bid, Place, Reservation, Selectable};
 use crate::CancelToken;
 use crate::sys::Lock;
-use std::convert::identity;
 use std::time::{Duration, Instant};
 
 pub(super) static NEVER: Clock = Clock { next: Lock::new(None), period: None };
@@ -23,7 +22,7 @@ pub fn after(duration: Duration) -> Receiver<Instant> {
 /// A receiver that gets one message, `time`, at that time. It never disconnects.
 #[must_use]
 pub fn at(time: Instant) -> Receiver<Instant> {
-    Receiver::of_feed(Clock { next: Lock::new(Some(time)), period: None }, identity)
+    Receiver::of_feed(Clock { next: Lock::new(Some(time)), period: None }, Reservation::time)
 }
 
 /// A receiver that gets the time, `period` after it was made and after each message is taken. It
@@ -32,7 +31,7 @@ pub fn at(time: Instant) -> Receiver<Instant> {
 pub fn tick(period: Duration) -> Receiver<Instant> {
     Receiver::of_feed(
         Clock { next: Lock::new(Instant::now().checked_add(period)), period: Some(period) },
-        identity,
+        Reservation::time,
     )
 }
 

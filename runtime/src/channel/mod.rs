@@ -43,6 +43,7 @@ pub use iter::{IntoIter, Iter, TryIter};
 pub use macros::support as __support;
 pub use receiver::Receiver;
 pub use select::{Select, SelectedOperation};
+pub(crate) use selection::{Bid, Place, Reservation, Selectable};
 pub use sender::Sender;
 
 use crate::scheduler::Awaited;

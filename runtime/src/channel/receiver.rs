@@ -17,8 +17,8 @@ pub struct Receiver<T>(Origin<T>);
 
 enum Origin<T> {
     Channel(ReceivingEnd<T>),
-    /// Something without a sender, and how to make a message of the time at which it was ready.
-    Feed(Arc<dyn Selectable + Send + Sync>, fn(Instant) -> T),
+    /// Something without a sender, and how to make a message of its reservation.
+    Feed(Arc<dyn Selectable + Send + Sync>, fn(Reservation) -> T),
     Never,
 }
 
@@ -29,8 +29,10 @@ impl<T> Receiver<T> {
         Self(Origin::Channel(ReceivingEnd(channel)))
     }
 
-    /// `feed` must reserve only `Time` and `Disconnected`.
-    pub(crate) fn of_feed(feed: impl Selectable + Send + Sync + 'static, message: fn(Instant) -> T) -> Self {
+    pub(crate) fn of_feed(
+        feed: impl Selectable + Send + Sync + 'static,
+        message: fn(Reservation) -> T,
+    ) -> Self {
         Self(Origin::Feed(Arc::new(feed), message))
     }
 
@@ -101,8 +103,8 @@ impl<T> Receiver<T> {
         match (&self.0, reservation) {
             (_, Reservation::Disconnected) => None,
             (Origin::Channel(ReceivingEnd(channel)), _) => on_flavor!(channel, finish_receive(reservation)),
-            (Origin::Feed(_, message), Reservation::Time(time)) => Some(message(time)),
-            _ => unreachable!("a feed reserves only times"),
+            (Origin::Feed(_, message), _) => Some(message(reservation)),
+            (Origin::Never, _) => unreachable!("it is never ready"),
         }
     }
 

@@ -42,12 +42,23 @@ pub(crate) enum Reservation {
     Turn,
     Mailbox(Key),
     Time(Instant),
+    Number(i32),
 }
 
 impl Reservation {
     pub(super) fn mailbox(self) -> Key {
         let Self::Mailbox(mailbox) = self else { unreachable!("a rendezvous reserves mailboxes") };
         mailbox
+    }
+
+    pub(super) fn time(self) -> Instant {
+        let Self::Time(time) = self else { unreachable!("a clock reserves times") };
+        time
+    }
+
+    pub(crate) fn number(self) -> i32 {
+        let Self::Number(number) = self else { unreachable!("signals reserve numbers") };
+        number
     }
 }
 

@@ -1,24 +1,28 @@
 //! An open file.
 
-use super::{FileTimes, Metadata, Permissions, TryLockError, call};
+use super::{FileTimes, Metadata, OpenOptions, Permissions, TryLockError, call};
 use crate::blocking;
-use crate::io::io_through_reference;
+use crate::io::Origin;
+use crate::io::macros::{descriptor_traits, reads_through_reference, writes_through_reference};
 use crate::scheduler::{Kind, Pace};
-use std::io::{self, IoSlice, IoSliceMut, Read, Seek, SeekFrom, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::io::{self, IoSlice, IoSliceMut, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
+use std::panic::Location;
 use std::path::Path;
 use std::time::SystemTime;
 use std::{fmt, fs};
 
 /// An open file, as [`std::fs::File`]. A slow call hands off its processor.
 pub struct File {
+    _origin: Origin,
     inner: fs::File,
     /// Of reads and writes, which depends on the file and not on who calls.
     pace: Pace,
 }
 
-io_through_reference!(File);
+descriptor_traits!(File, fs::File, |file| file.inner.as_fd());
+reads_through_reference!(File);
+writes_through_reference!(File);
 
 /// Methods that are std's own, run as file calls.
 macro_rules! forward {
@@ -35,24 +39,35 @@ impl File {
     /// Opens a file to read.
     #[track_caller]
     pub fn open<P: AsRef<Path>>(path: P) -> io::Result<Self> {
-        call(|| fs::File::open(path)).map(Self::opened)
+        Self::open_with(|| fs::File::open(path))
     }
 
     /// Opens a file to write, creating it or emptying it.
     #[track_caller]
     pub fn create<P: AsRef<Path>>(path: P) -> io::Result<Self> {
-        call(|| fs::File::create(path)).map(Self::opened)
+        Self::open_with(|| fs::File::create(path))
     }
 
     /// Creates a file to read and write, and fails if it exists.
     #[track_caller]
     pub fn create_new<P: AsRef<Path>>(path: P) -> io::Result<Self> {
-        call(|| fs::File::create_new(path)).map(Self::opened)
+        Self::open_with(|| fs::File::create_new(path))
+    }
+
+    /// The same as [`OpenOptions::new`].
+    pub fn options() -> OpenOptions {
+        OpenOptions::new()
+    }
+
+    /// Whether it is a terminal. This stands in for [`IsTerminal`], which only std can implement.
+    pub fn is_terminal(&self) -> bool {
+        self.inner.is_terminal()
     }
 
     /// Another descriptor for the same open file.
+    #[track_caller]
     pub fn try_clone(&self) -> io::Result<Self> {
-        self.inner.try_clone().map(Self::opened)
+        Ok(Self::new(self.inner.try_clone()?, Pace::quick()))
     }
 
     forward! {
@@ -70,10 +85,19 @@ impl File {
         fn set_times(times: FileTimes) -> io::Result<()>;
         /// Changes the file's modification time.
         fn set_modified(time: SystemTime) -> io::Result<()>;
-        /// Waits for an exclusive lock on the file.
-        fn lock() -> io::Result<()>;
-        /// Waits for a shared lock on the file.
-        fn lock_shared() -> io::Result<()>;
+    }
+
+    /// Waits for an exclusive lock on the file. It is admitted as a plain [`blocking`](crate::blocking)
+    /// call, so that those who wait leave room for the holder's file calls.
+    #[track_caller]
+    pub fn lock(&self) -> io::Result<()> {
+        crate::blocking(|| self.inner.lock())
+    }
+
+    /// As [`lock`](Self::lock), for a shared lock.
+    #[track_caller]
+    pub fn lock_shared(&self) -> io::Result<()> {
+        crate::blocking(|| self.inner.lock_shared())
     }
 
     /// Takes an exclusive lock on the file, if that needs no wait.
@@ -91,8 +115,14 @@ impl File {
         self.inner.unlock()
     }
 
-    pub(super) fn opened(inner: fs::File) -> Self {
-        Self { inner, pace: Pace::quick() }
+    #[track_caller]
+    pub(super) fn open_with(open: impl FnOnce() -> io::Result<fs::File>) -> io::Result<Self> {
+        Ok(Self::new(call(open)?, Pace::quick()))
+    }
+
+    #[track_caller]
+    fn new(inner: fs::File, pace: Pace) -> Self {
+        Self { _origin: Origin::record(&inner, Location::caller()), inner, pace }
     }
 
     #[inline]
@@ -156,9 +186,10 @@ impl FileExt for File {
 }
 
 impl From<fs::File> for File {
+    #[track_caller]
     fn from(inner: fs::File) -> Self {
         // It may well be a pipe or a terminal.
-        Self { inner, pace: Pace::unknown() }
+        Self::new(inner, Pace::unknown())
     }
 }
 
@@ -168,39 +199,9 @@ impl From<File> for fs::File {
     }
 }
 
-impl From<OwnedFd> for File {
-    fn from(fd: OwnedFd) -> Self {
-        fs::File::from(fd).into()
-    }
-}
-
-impl From<File> for OwnedFd {
-    fn from(file: File) -> Self {
-        file.inner.into()
-    }
-}
-
 impl From<File> for std::process::Stdio {
     fn from(file: File) -> Self {
         file.inner.into()
-    }
-}
-
-impl AsFd for File {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.inner.as_fd()
-    }
-}
-
-impl AsRawFd for File {
-    fn as_raw_fd(&self) -> RawFd {
-        self.inner.as_raw_fd()
-    }
-}
-
-impl IntoRawFd for File {
-    fn into_raw_fd(self) -> RawFd {
-        self.inner.into_raw_fd()
     }
 }
 

@@ -1,10 +1,12 @@
 //! "Try the call, wait for readiness, try again", for every descriptor that epoll can watch.
 
+use super::{Origin, Site};
 use crate::scheduler::{Active, Awaited, Cause};
+use crate::sys::descriptor::MAX_SLICES;
 use crate::wait::{self, DEAF_INTERVAL, Limit, Stop, Waiter, cancel};
 use greenroom_netpoll::{Direction, Source, Tick, Waiting, poll_descriptors};
-use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd};
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::time::{Duration, Instant};
 
@@ -18,13 +20,14 @@ pub(crate) enum Patience {
 
 /// A descriptor whose calls park.
 pub(crate) struct Evented<T: AsFd> {
+    _origin: Origin,
     source: Source<T>,
     closed: AtomicBool,
 }
 
 impl<T: AsFd> Evented<T> {
-    pub(crate) fn new(io: T) -> Self {
-        Self { source: Source::new(io), closed: AtomicBool::new(false) }
+    pub(crate) fn new(io: T, site: Site) -> Self {
+        Self { _origin: Origin::record(&io, site), source: Source::new(io), closed: AtomicBool::new(false) }
     }
 
     #[inline]
@@ -81,6 +84,45 @@ impl<T: AsFd> Evented<T> {
                     self.source.note_drained(seen);
                 }
             })
+        })
+    }
+
+    /// Writes `length` bytes to a stream, telling `write` how many have gone. As with a blocking
+    /// descriptor, only an error or a timeout leaves part unsent.
+    #[inline]
+    pub(crate) fn write_whole(
+        &self,
+        patience: Patience,
+        length: usize,
+        write: impl Fn(BorrowedFd<'_>, usize) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let mut sent = 0;
+        let outcome = self.retry(Direction::Write, patience, |io| {
+            loop {
+                sent += write(io.as_fd(), sent)?;
+                if sent == length {
+                    return Ok(());
+                }
+            }
+        });
+        if sent > 0 { Ok(sent) } else { outcome.map(|()| 0) }
+    }
+
+    /// As `write_whole`, giving `write` what is left.
+    pub(crate) fn write_whole_vectored(
+        &self,
+        patience: Patience,
+        buffers: &[IoSlice<'_>],
+        write: impl Fn(BorrowedFd<'_>, &[IoSlice<'_>]) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let buffers = &buffers[..buffers.len().min(MAX_SLICES)];
+        self.write_whole(patience, buffers.iter().map(|buffer| buffer.len()).sum(), |fd, sent| {
+            if sent == 0 {
+                return write(fd, buffers);
+            }
+            let mut rest = &mut buffers.to_vec()[..];
+            IoSlice::advance_slices(&mut rest, sent);
+            write(fd, rest)
         })
     }
 

@@ -24,6 +24,7 @@
 //! ```
 
 mod address;
+mod macros;
 mod socket;
 mod tcp_listener;
 mod tcp_stream;

@@ -1,6 +1,6 @@
-//! What every kind of socket shares: timeouts, connecting, accepting, closing and conversions.
+//! What every kind of socket shares: timeouts, connecting, accepting, closing and conversion.
 
-use crate::io::{Evented, Patience};
+use crate::io::{Evented, Patience, Site};
 use crate::sys::{self, Lock};
 use crate::task;
 use greenroom_netpoll::Direction;
@@ -10,10 +10,12 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long an `accept` that found no descriptor or memory waits before it says so.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(10);
+const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 /// A std socket whose calls park. Clones of the public type share one, and so one descriptor.
 ///
@@ -31,14 +33,14 @@ pub(super) struct Socket<T: AsFd> {
 
 impl<T: AsFd + From<OwnedFd>> Socket<T> {
     /// For a socket that we have just made.
-    pub(super) fn new(socket: T) -> Arc<Self> {
+    pub(super) fn new(socket: T, site: Site) -> Arc<Self> {
         let (nonblocking, timeouts, listening) = Default::default();
-        Arc::new(Self { io: Evented::new(socket), nonblocking, timeouts, listening })
+        Arc::new(Self { io: Evented::new(socket, site), nonblocking, timeouts, listening })
     }
 
     /// For a socket with a past, whose settings it keeps.
-    pub(super) fn adopt(socket: T) -> Arc<Self> {
-        let this = Self::new(socket);
+    pub(super) fn adopt(socket: T, site: Site) -> Arc<Self> {
+        let this = Self::new(socket, site);
         let kernel = SockRef::from(this.io.get());
         this.nonblocking.store(kernel.nonblocking().unwrap_or(false), Relaxed);
         this.note_timeout(Direction::Read, kernel.read_timeout().unwrap_or(None));
@@ -66,9 +68,9 @@ impl<T: AsFd + From<OwnedFd>> Socket<T> {
         self.io.get().as_fd()
     }
 
-    pub(super) fn connect(address: &SockAddr, patience: Patience) -> io::Result<Arc<Self>> {
+    pub(super) fn connect(address: &SockAddr, patience: Patience, site: Site) -> io::Result<Arc<Self>> {
         let socket = socket2::Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
-        let this = Self::new(OwnedFd::from(socket).into());
+        let this = Self::new(OwnedFd::from(socket).into(), site);
         // Asking again reports how the first attempt ended.
         let attempt = |socket: &T| match SockRef::from(socket).connect(address) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EALREADY)) => {
@@ -79,6 +81,9 @@ impl<T: AsFd + From<OwnedFd>> Socket<T> {
         crate::check_cancelled()?;
         // On loopback the first call has all but finished, and the second needs no wait.
         match attempt(this.io.get()) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && address.is_unix() => {
+                this.retry_with_pauses(patience, attempt)
+            }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 this.io.retry(Direction::Write, patience, attempt)
             }
@@ -119,6 +124,29 @@ impl<T: AsFd + From<OwnedFd>> Socket<T> {
         self.io.retry(direction, self.patience(direction), attempt)
     }
 
+    /// As `retry`, for calls that wait for room in the queue of a Unix socket to which this one is not
+    /// connected. The kernel sends no event for that.
+    pub(super) fn retry_with_pauses<R>(
+        &self,
+        patience: Patience,
+        mut attempt: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let began = Instant::now();
+        loop {
+            let outcome = self.io.retry(Direction::Write, Patience::None, &mut attempt);
+            let waited = began.elapsed();
+            let left = match patience {
+                Patience::None => Duration::ZERO,
+                Patience::For(timeout) => timeout.saturating_sub(waited),
+                Patience::Unlimited => Duration::MAX,
+            };
+            if left.is_zero() || !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+                return outcome;
+            }
+            task::sleep_cancellable(waited.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(left))?;
+        }
+    }
+
     #[inline]
     pub(super) fn patience(&self, direction: Direction) -> Patience {
         match self.timeouts[direction as usize].load(Relaxed) {
@@ -134,40 +162,14 @@ impl<T: AsFd + From<OwnedFd>> Socket<T> {
         if count == 0 { self.io.check_open().map(|()| 0) } else { Ok(count) }
     }
 
-    /// Writes to a stream. As with a blocking socket, only an error or a timeout leaves part unsent.
     #[inline]
     pub(super) fn write(&self, buffer: &[u8]) -> io::Result<usize> {
-        self.write_whole(buffer.len(), |fd, sent| sys::socket::send(fd, &buffer[sent..]))
+        let send = |fd: BorrowedFd<'_>, sent| sys::socket::send(fd, &buffer[sent..]);
+        self.io.write_whole(self.patience(Direction::Write), buffer.len(), send)
     }
 
     pub(super) fn write_vectored(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
-        let buffers = &buffers[..buffers.len().min(sys::socket::MAX_SLICES)];
-        self.write_whole(buffers.iter().map(|buffer| buffer.len()).sum(), |fd, sent| {
-            if sent == 0 {
-                return sys::socket::send_vectored(fd, buffers);
-            }
-            let mut rest = &mut buffers.to_vec()[..];
-            IoSlice::advance_slices(&mut rest, sent);
-            sys::socket::send_vectored(fd, rest)
-        })
-    }
-
-    #[inline]
-    fn write_whole(
-        &self,
-        length: usize,
-        send: impl Fn(BorrowedFd<'_>, usize) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        let mut sent = 0;
-        let outcome = self.retry(Direction::Write, |socket| {
-            loop {
-                sent += send(socket.as_fd(), sent)?;
-                if sent == length {
-                    return Ok(());
-                }
-            }
-        });
-        if sent > 0 { Ok(sent) } else { outcome.map(|()| 0) }
+        self.io.write_whole_vectored(self.patience(Direction::Write), buffers, sys::socket::send_vectored)
     }
 
     /// Records a timeout that the kernel has accepted.
@@ -190,131 +192,3 @@ impl<T: AsFd + From<OwnedFd>> Socket<T> {
         _ = SockRef::from(self.io.get()).shutdown(Shutdown::Both);
     }
 }
-
-/// The methods and traits that every socket type has. `$name` wraps an `Arc<Socket<$std>>`.
-macro_rules! socket_basics {
-    ($name:ident, $std:ty) => {
-        impl $name {
-            /// Another handle to the same socket. It shares the descriptor, so this cannot fail.
-            pub fn try_clone(&self) -> std::io::Result<Self> {
-                Ok(Self(std::sync::Arc::clone(&self.0)))
-            }
-
-            /// Closes the socket for all its handles. Calls that wait on it, and later ones, fail
-            /// with [`NotConnected`](std::io::ErrorKind::NotConnected).
-            ///
-            /// It is shut down in the kernel, and so for duplicates of its descriptor too. The
-            /// descriptor itself is released with the last handle.
-            pub fn close(&self) {
-                self.0.close();
-            }
-
-            /// Makes calls fail with [`WouldBlock`](std::io::ErrorKind::WouldBlock) where they would park.
-            pub fn set_nonblocking(&self, nonblocking: bool) -> std::io::Result<()> {
-                self.0.set_nonblocking(nonblocking)
-            }
-
-            /// Takes the socket's pending error (`SO_ERROR`).
-            pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
-                self.0.io.get().take_error()
-            }
-
-            /// Converts to std's type, with the same mode and timeouts. While other handles exist
-            /// that takes a new descriptor, which can fail.
-            pub fn into_std(self) -> std::io::Result<$std> {
-                self.0.into_std()
-            }
-        }
-
-        /// Keeps the socket's mode and timeouts.
-        impl From<$std> for $name {
-            fn from(socket: $std) -> Self {
-                Self($crate::net::socket::Socket::adopt(socket))
-            }
-        }
-
-        /// Panics where `into_std` would fail.
-        impl From<$name> for $std {
-            fn from(socket: $name) -> Self {
-                socket.into_std().expect("cannot duplicate a shared socket's descriptor")
-            }
-        }
-
-        impl From<std::os::fd::OwnedFd> for $name {
-            fn from(fd: std::os::fd::OwnedFd) -> Self {
-                <$std>::from(fd).into()
-            }
-        }
-
-        impl From<$name> for std::os::fd::OwnedFd {
-            fn from(socket: $name) -> Self {
-                <$std>::from(socket).into()
-            }
-        }
-
-        impl std::os::fd::AsFd for $name {
-            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-                self.0.expose()
-            }
-        }
-
-        impl std::os::fd::AsRawFd for $name {
-            fn as_raw_fd(&self) -> std::os::fd::RawFd {
-                self.0.expose().as_raw_fd()
-            }
-        }
-
-        impl std::os::fd::IntoRawFd for $name {
-            fn into_raw_fd(self) -> std::os::fd::RawFd {
-                <$std>::from(self).into_raw_fd()
-            }
-        }
-
-        impl std::fmt::Debug for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                self.0.io.get().fmt(f)
-            }
-        }
-    };
-}
-
-/// The timeout methods of a socket type that reads and writes.
-macro_rules! socket_timeouts {
-    ($name:ident) => {
-        impl $name {
-            /// Limits how long each read waits. One that times out fails with
-            /// [`WouldBlock`](std::io::ErrorKind::WouldBlock), as std's does. Zero is an error.
-            pub fn set_read_timeout(&self, timeout: Option<std::time::Duration>) -> std::io::Result<()> {
-                self.0.io.get().set_read_timeout(timeout)?;
-                self.0.note_timeout(greenroom_netpoll::Direction::Read, timeout);
-                Ok(())
-            }
-
-            /// As [`set_read_timeout`](Self::set_read_timeout), for writes.
-            pub fn set_write_timeout(&self, timeout: Option<std::time::Duration>) -> std::io::Result<()> {
-                self.0.io.get().set_write_timeout(timeout)?;
-                self.0.note_timeout(greenroom_netpoll::Direction::Write, timeout);
-                Ok(())
-            }
-
-            $crate::net::socket::forward! {
-                /// The read timeout.
-                fn read_timeout() -> Option<std::time::Duration>;
-                /// The write timeout.
-                fn write_timeout() -> Option<std::time::Duration>;
-            }
-        }
-    };
-}
-
-/// Methods that never wait, and so are std's own.
-macro_rules! forward {
-    ($($(#[$doc:meta])* fn $method:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
-        $(#[$doc])*
-        pub fn $method(&self $(, $argument: $type)*) -> std::io::Result<$output> {
-            self.0.io.get().$method($($argument),*)
-        }
-    )*};
-}
-
-pub(super) use {forward, socket_basics, socket_timeouts};

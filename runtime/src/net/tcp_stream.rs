@@ -1,14 +1,16 @@
 //! A TCP connection.
 
 use super::address::{ToSocketAddrs, try_each};
-use super::socket::{Socket, forward, socket_basics, socket_timeouts};
-use crate::io::{Patience, io_through_reference};
+use super::macros::{forward, socket_basics, socket_timeouts, stream_io};
+use super::socket::Socket;
+use crate::io::Patience;
 use crate::sys;
 use greenroom_netpoll::Direction;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::io;
 use std::net::{self, Shutdown, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::TcpStreamExt;
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,20 +21,23 @@ pub struct TcpStream(pub(super) Arc<Socket<net::TcpStream>>);
 
 socket_basics!(TcpStream, net::TcpStream);
 socket_timeouts!(TcpStream);
-io_through_reference!(TcpStream);
+stream_io!(TcpStream);
 
 impl TcpStream {
     /// Connects to the first of the addresses that accepts. Parks meanwhile.
+    #[track_caller]
     pub fn connect<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
-        try_each(addresses, |address| Socket::connect(&address.into(), Patience::Unlimited)).map(Self)
+        let site = Location::caller();
+        try_each(addresses, |address| Socket::connect(&address.into(), Patience::Unlimited, site)).map(Self)
     }
 
     /// Connects, or fails with [`TimedOut`](io::ErrorKind::TimedOut). A timeout of zero is an error.
+    #[track_caller]
     pub fn connect_timeout(address: &SocketAddr, timeout: Duration) -> io::Result<Self> {
         if timeout.is_zero() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "cannot set a 0 duration timeout"));
         }
-        Socket::connect(&(*address).into(), Patience::For(timeout)).map(Self)
+        Socket::connect(&(*address).into(), Patience::For(timeout), Location::caller()).map(Self)
     }
 
     /// Reads without consuming. Parks until there is something to read.
@@ -70,33 +75,5 @@ impl TcpStream {
         fn set_ttl(ttl: u32) -> ();
         /// The time to live of packets that are sent.
         fn ttl() -> u32;
-    }
-}
-
-impl Read for &TcpStream {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.read_with(buffer.len(), |fd| sys::socket::receive(fd, buffer, 0))
-    }
-
-    fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        match buffers.iter().take(sys::socket::MAX_SLICES).map(|buffer| buffer.len()).sum() {
-            // As `readv`, which unlike `recvmsg` does not wait when there is no room.
-            0 => self.0.unless_closed(0),
-            capacity => self.read_with(capacity, |fd| sys::socket::receive_vectored(fd, buffers)),
-        }
-    }
-}
-
-impl Write for &TcpStream {
-    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.0.write(buffer)
-    }
-
-    fn write_vectored(&mut self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.0.write_vectored(buffers)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -264,6 +264,16 @@ impl Scheduler {
         self.processors.iter().filter_map(|processor| processor.timers.earliest()).min()
     }
 
+    /// Lets a thread that is not a worker register with the netpoller, and sees that it is attended.
+    pub(crate) fn lend_poller<R>(&self, register: impl FnOnce(Arc<Poller>) -> R) -> Option<R> {
+        let poller = self.poller.upgrade()?;
+        let registered = register(Arc::clone(&poller));
+        if self.lacks_poller(&poller) {
+            self.idle.monitor.unpark();
+        }
+        Some(registered)
+    }
+
     /// Whether a socket or a timer could come due with nobody in the netpoller.
     fn lacks_poller(&self, poller: &Poller) -> bool {
         (poller.has_sources() || self.earliest_timer().is_some()) && !self.idle.roster().has_poller()

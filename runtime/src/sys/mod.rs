@@ -1,9 +1,11 @@
 //! Thin wrappers over Linux. Nothing here knows of tasks.
 
 pub(crate) mod clock;
+pub(crate) mod descriptor;
 pub(crate) mod futex;
 pub(crate) mod limits;
 mod lock;
+pub(crate) mod signal;
 pub(crate) mod socket;
 pub(crate) mod stack;
 pub(crate) mod thread;

@@ -3,12 +3,10 @@
 //! `O_NONBLOCK` is shared with every duplicate of a descriptor. `MSG_DONTWAIT` is not.
 
 use super::check;
+use super::descriptor::MAX_SLICES;
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, c_int};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd};
-
-/// The kernel refuses more slices than this in one call.
-pub(crate) const MAX_SLICES: usize = libc::UIO_MAXIOV as usize;
 
 #[inline]
 pub(crate) fn receive(fd: BorrowedFd<'_>, buffer: &mut [u8], flags: c_int) -> io::Result<usize> {
