@@ -51,43 +51,60 @@ impl Stacks {
     }
 }
 
-/// Keeps the task's own frames of std's rendering, one to a line, innermost first.
+/// One frame of std's rendering. Depending on the debug information, its name may lack its module,
+/// or it may have no place; so each question is put to both.
+struct Frame<'a> {
+    name: &'a str,
+    place: &'a str,
+}
+
+impl Frame<'_> {
+    fn is_in_greenroom(&self, module: &str) -> bool {
+        // Such as `greenroom-0.1.0/src`.
+        let source: Vec<_> = file!().rsplit('/').skip(3).take(2).collect();
+        self.place.contains(&format!("{}/{}/{module}", source.get(1).unwrap_or(&""), source[0]))
+            || self
+                .name
+                .trim_start_matches('<')
+                .starts_with(&format!("greenroom::{}", module.replace('/', "::")))
+    }
+
+    fn is_glue(&self) -> bool {
+        let name = self.name.trim_start_matches('<');
+        ["/library/core/", "/std/src/panic", "/std/src/thread/local"]
+            .iter()
+            .any(|path| self.place.contains(path))
+            || ["core::", "std::panic", "std::thread::local", "__rust_try"]
+                .iter()
+                .any(|path| name.starts_with(path))
+    }
+}
+
+/// Keeps the task's own frames and the greenroom call that it waits in, one to a line, innermost first.
 fn task_frames(rendered: &str) -> String {
-    let mut frames: Vec<(&str, Option<&str>)> = Vec::new();
+    let mut frames: Vec<Frame<'_>> = Vec::new();
     for line in rendered.lines().map(str::trim) {
         match (line.strip_prefix("at "), frames.last_mut()) {
-            (Some(place), Some(frame)) => frame.1 = Some(place),
-            _ => frames.push((line.split_once(": ").map_or(line, |(_, name)| name), None)),
+            (Some(place), Some(frame)) => frame.place = place,
+            _ => frames.push(Frame { name: line.split_once(": ").map_or(line, |(_, name)| name), place: "" }),
         }
     }
-    let position = |frames: &[(&str, _)], part| frames.iter().position(|(name, _)| name.contains(part));
-    let frames = &frames[position(&frames, "greenroom::scheduler::fiber::Active").unwrap_or(0)..];
-    let frames = &frames[..position(frames, "greenroom::scheduler::job::").unwrap_or(frames.len())];
+    frames.retain(|frame| !frame.is_glue());
+    frames.truncate(
+        frames.iter().position(|frame| frame.is_in_greenroom("scheduler/job")).unwrap_or(frames.len()),
+    );
+    let parked = frames.iter().position(|frame| frame.is_in_greenroom("wait")).unwrap_or(0);
+    let inside = frames[parked..].iter().take_while(|frame| frame.is_in_greenroom("")).count();
+    let frames = &frames[parked + inside.saturating_sub(1)..];
 
-    let is_from = |name: &str, modules: &[&str]| {
-        modules.iter().any(|module| name.trim_start_matches('<').starts_with(module))
+    let show = |Frame { name, place }: &Frame<'_>| {
+        // Type arguments can run to thousands of characters.
+        let name = if name.ends_with('>') { name.split('<').next().unwrap_or(name) } else { name };
+        if place.is_empty() { name.to_owned() } else { format!("{name} at {place}") }
     };
-    let is_plumbing = |(name, _): &(&str, _)| {
-        is_from(
-            name,
-            &[
-                "greenroom::scheduler",
-                "greenroom::wait",
-                "corosensei",
-                "std::thread::local",
-                "core::",
-                "__rust_try",
-            ],
-        )
-    };
-    let frames = &frames[frames.iter().position(|frame| !is_plumbing(frame)).unwrap_or(0)..];
-    let shown = frames.iter().filter(|frame| !is_plumbing(frame));
-    let mut lines: Vec<_> = shown
-        .map(|(name, place)| place.map_or((*name).to_owned(), |place| format!("{name} at {place}")))
-        .collect();
-    if lines.len() > SHOWN_FRAMES {
-        lines[SHOWN_FRAMES] = format!("and {} more frames", lines.len() - SHOWN_FRAMES);
-        lines.truncate(SHOWN_FRAMES + 1);
+    let mut lines: Vec<_> = frames.iter().take(SHOWN_FRAMES).map(show).collect();
+    if frames.len() > SHOWN_FRAMES {
+        lines.push(format!("and {} more frames", frames.len() - SHOWN_FRAMES));
     }
     lines.join("\n")
 }

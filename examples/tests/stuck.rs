@@ -1,0 +1,11 @@
+//! The example that shows each report.
+
+mod support;
+
+#[test]
+fn every_report_is_shown() {
+    let output = support::success(&mut support::shell("stuck", r#""$0" 2>&1"#));
+    for words in ["serve at", "deadlock:", "\"pay rent\"", "no task can run", "SCHED ", "\"parse config\""] {
+        assert!(output.contains(words), "no {words} in {output}");
+    }
+}
