@@ -44,8 +44,9 @@ macro_rules! select_biased {
 macro_rules! __select {
     (@split $order:ident [$(($kind:ident $handle:ident $index:tt $end:expr, [$($message:expr)?] $result:pat => $body:expr))*]
         [$($timeout:expr => $default:expr)?] [$($cause:pat => $cancelled:expr)?] $next:tt
-    ) => {{
-        $(let $handle: &$crate::channel::__support::$kind::End<_> = &$end;)*
+    ) => { match ($(&$end,)*) { ($($handle,)*) => {
+        // The match keeps temporaries alive, as in `recv(maybe.unwrap_or(&never()))`.
+        $(let $handle: &$crate::channel::__support::$kind::End<_> = $handle;)*
         let (timeout, cancellable) = (::core::option::Option::None $(.or($timeout))?, false $(|| { stringify!($cause); true })?);
         let arms = &mut [$($crate::channel::__support::$kind::arm($handle, $index)),*];
         match $crate::channel::__support::select(arms, $crate::channel::__support::Order::$order, timeout, cancellable) {
@@ -57,7 +58,7 @@ macro_rules! __select {
             $(::core::result::Result::Err(::core::option::Option::Some($cause)) => $cancelled,)?
             _ => ::core::unreachable!(),
         }
-    }};
+    }}};
 
     (@split $order:ident $operations:tt $default:tt $cancelled:tt $next:tt
         $kind:ident $(($($arguments:tt)*))? $(-> $result:pat)? => $body:block, $($rest:tt)*
