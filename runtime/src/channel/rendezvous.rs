@@ -10,6 +10,7 @@ use crate::sys::{Defer, Lock, LockGuard};
 use crate::wait::queue::{Key, WaitQueue, unlock_and_wake};
 use crate::wait::{Limit, Waiter};
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::mem;
 use std::task::Waker;
 
@@ -20,6 +21,8 @@ pub(super) struct Rendezvous<T> {
 struct State<T> {
     /// By end. A receiver's entry is its mailbox.
     lines: [WaitQueue<Party<T>>; 2],
+    /// Messages whose receiver walked away after their sender had gone on. The next receivers get them.
+    stranded: VecDeque<T>,
     disconnected: bool,
 }
 
@@ -53,6 +56,10 @@ impl<T> State<T> {
 
     /// Pairs with a sender. Returns a mailbox that has its message or will, and the sender's waker.
     fn pair_with_sender(&mut self) -> Option<(Key, Option<Waker>)> {
+        if let Some(message) = self.stranded.pop_front() {
+            let party = Party { bidder: Bidder::Plain, holds: Holds::Message(message) };
+            return Some((self.lines[RECEIVERS].park_aside(party), None));
+        }
         let sender = self.pair(SENDERS)?;
         let [senders, receivers] = &mut self.lines;
         let holds = mem::replace(&mut senders[sender].holds, Holds::Nothing);
@@ -66,7 +73,9 @@ impl<T> State<T> {
 
     fn has_partner(&self, end: End, own: &Bidder) -> bool {
         let line = &self.lines[1 - end as usize];
-        self.disconnected || line.keys().any(|key| line[key].bidder.could_pair_with(own))
+        self.disconnected
+            || (end == End::Receive && !self.stranded.is_empty())
+            || line.keys().any(|key| line[key].bidder.could_pair_with(own))
     }
 }
 
@@ -90,7 +99,8 @@ fn fill<T>(mut state: Locked<'_, T>, mailbox: Key, holds: Holds<T>) {
 
 impl<T> Rendezvous<T> {
     pub(super) fn new() -> Self {
-        Self { state: Lock::new(State { lines: [WaitQueue::new(), WaitQueue::new()], disconnected: false }) }
+        let lines = [WaitQueue::new(), WaitQueue::new()];
+        Self { state: Lock::new(State { lines, stranded: VecDeque::new(), disconnected: false }) }
     }
 
     pub(super) fn send(&self, message: T, wait: Wait) -> Result<(), (T, Failure)> {
@@ -178,9 +188,10 @@ impl<T> Rendezvous<T> {
         }
     }
 
-    pub(super) fn disconnect(&self, _: End) {
+    pub(super) fn disconnect(&self, end: End) {
         let mut state = self.state.lock();
         state.disconnected = true;
+        let _unreachable = (end == End::Receive).then(|| mem::take(&mut state.stranded));
         let wakers = state.lines.each_mut().map(WaitQueue::take_wakers);
         unlock_and_wake(state, wakers.into_iter().flatten());
     }
@@ -226,8 +237,13 @@ impl<T> Rendezvous<T> {
         if !receivers.is_in_line(mailbox) && matches!(receivers[mailbox].holds, Holds::Nothing) {
             return fill(state, mailbox, Holds::Deserted);
         }
-        let _party = receivers.remove(mailbox);
-        drop(state);
+        let Holds::Message(message) = receivers.remove(mailbox).holds else { return };
+        if let Some(next) = state.pair(RECEIVERS) {
+            return fill(state, next, Holds::Message(message));
+        }
+        state.stranded.push_back(message);
+        let observers = state.lines[RECEIVERS].take_wakers();
+        unlock_and_wake(state, observers);
     }
 
     pub(super) fn enlist(&self, end: End, bid: &Bid<'_>) -> Place<'_> {

@@ -35,6 +35,12 @@ pub struct Select<'a> {
     order: Order,
 }
 
+// SAFETY: it reaches its channels only through `Selectable`, whose methods lock them and never use
+// or drop a message. Completing an operation takes the channel's own end, with that end's bounds.
+unsafe impl Send for Select<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Select<'_> {}
+
 impl<'a> Select<'a> {
     /// An empty list, with a fair choice.
     pub fn new() -> Self {

@@ -12,6 +12,8 @@ use std::task::Waker;
 use std::time::Instant;
 
 /// A channel's end, or anything else that a select can wait for.
+///
+/// Any thread may call these, even if the messages are not `Send`. So none may use or drop one.
 pub(crate) trait Selectable {
     /// Whether `reserve` would succeed.
     fn is_ready(&self) -> bool;
