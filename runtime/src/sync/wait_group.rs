@@ -98,6 +98,7 @@ impl WaitGroup {
 
     fn wait_within(&self, limit: Limit) -> Result<(), Stop> {
         self.stop_counting();
+        limit.check_cancelled()?;
         self.shared.emptied.wait_until(limit.on(Awaited::WaitGroup.at(&*self.shared)), || {
             *self.shared.work.lock() == Work::default()
         })
