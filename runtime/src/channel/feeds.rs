@@ -84,6 +84,10 @@ impl Selectable for CancelToken {
         self.is_cancelled()
     }
 
+    fn gives_messages(&self) -> bool {
+        false
+    }
+
     fn reserve(&self) -> Option<Reservation> {
         self.is_cancelled().then_some(Reservation::Disconnected)
     }

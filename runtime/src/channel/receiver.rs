@@ -122,7 +122,7 @@ impl<T> Receiver<T> {
     pub fn len(&self) -> usize {
         match &self.0 {
             Origin::Channel(ReceivingEnd(channel)) => channel.len(),
-            _ => self.end().is_ready().into(),
+            _ => (self.end().gives_messages() && self.end().is_ready()).into(),
         }
     }
 

@@ -18,6 +18,11 @@ pub(crate) trait Selectable {
     /// Whether `reserve` would succeed.
     fn is_ready(&self) -> bool;
 
+    /// For a feed: whether being ready means a message, and not a disconnect.
+    fn gives_messages(&self) -> bool {
+        true
+    }
+
     fn reserve(&self) -> Option<Reservation>;
 
     /// Gives back a reservation that will not be completed.
