@@ -6,6 +6,8 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::{error, fmt, ptr};
 
+const DESTROYED: &str = "cannot use a task-local value during or after its destruction";
+
 /// `None` once it has been dropped.
 type Value = Option<Rc<dyn Any>>;
 
@@ -68,11 +70,29 @@ impl<T: 'static> LocalKey<T> {
     /// If the value has been dropped, which only another such value's destructor can see.
     #[track_caller]
     pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
-        self.try_with(f).expect("cannot use a task-local value during or after its destruction")
+        self.try_with(f).expect(DESTROYED)
     }
 
     /// As [`with`](Self::with), with an error in place of the panic.
     pub fn try_with<R>(&'static self, f: impl FnOnce(&T) -> R) -> Result<R, AccessError> {
+        self.with_or_make(self.make, f)
+    }
+
+    /// Sets the value in place of `make`'s if there is none, and otherwise by `assign`.
+    fn store(&'static self, value: T, assign: fn(&T, T)) {
+        let value = Cell::new(Some(value));
+        let stored = self.with_or_make(
+            || value.take().expect("taken once"),
+            |present| value.take().into_iter().for_each(|value| assign(present, value)),
+        );
+        stored.expect(DESTROYED);
+    }
+
+    fn with_or_make<R>(
+        &'static self,
+        make: impl FnOnce() -> T,
+        f: impl FnOnce(&T) -> R,
+    ) -> Result<R, AccessError> {
         let address = ptr::from_ref(self).addr();
         let find = |values: &RefCell<Vec<_>>| {
             values.borrow().iter().find_map(|(key, value)| (*key == address).then(|| Option::clone(value)))
@@ -80,7 +100,7 @@ impl<T: 'static> LocalKey<T> {
         let value: Rc<dyn Any> = match VALUES.try_with(find).map_err(|_| AccessError)? {
             Some(value) => value.ok_or(AccessError)?,
             None => {
-                let value = Rc::new((self.make)());
+                let value = Rc::new(make());
                 VALUES.with_borrow_mut(|values| values.push((address, Some(value.clone()))));
                 Active::with(|active| active.inspect(|active| active.at_task_end(drop_values)).map(drop));
                 value
@@ -101,9 +121,9 @@ fn drop_values() {
 }
 
 impl<T: 'static> LocalKey<Cell<T>> {
-    /// Sets this task's value.
+    /// Sets this task's value, without running the initialiser.
     pub fn set(&'static self, value: T) {
-        self.with(|cell| cell.set(value));
+        self.store(Cell::new(value), |cell, value| cell.set(value.into_inner()));
     }
 
     /// This task's value.
@@ -139,9 +159,9 @@ impl<T: 'static> LocalKey<RefCell<T>> {
         self.with(|cell| f(&mut cell.borrow_mut()))
     }
 
-    /// Sets this task's value.
+    /// Sets this task's value, without running the initialiser.
     pub fn set(&'static self, value: T) {
-        self.replace(value);
+        self.store(RefCell::new(value), |cell, value| drop(cell.replace(value.into_inner())));
     }
 
     /// Takes this task's value, and leaves the default.
