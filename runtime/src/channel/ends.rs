@@ -1,7 +1,7 @@
 //! What the two ends of a channel do alike: take part in a select, and count their clones.
 
 use super::selection::{Bid, Place, Reservation, Selectable};
-use super::{Channel, End, Sender, on_flavor};
+use super::{Channel, End, Flavor, Sender, on_flavor};
 use crate::wait::queue::Key;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
@@ -17,6 +17,15 @@ macro_rules! channel_end {
             #[inline]
             fn reserve(&self) -> Option<Reservation> {
                 on_flavor!(self.0, reserve($end))
+            }
+
+            fn confirm(&self, reservation: Reservation) -> bool {
+                match (&self.0.flavor, $end, reservation) {
+                    (Flavor::Rendezvous(flavor), End::Receive, Reservation::Mailbox(mailbox)) => {
+                        flavor.await_message(mailbox)
+                    }
+                    _ => true,
+                }
             }
 
             fn release(&self, reservation: Reservation) {

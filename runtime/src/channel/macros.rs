@@ -133,10 +133,13 @@ pub mod support {
     ) -> Result<Chosen, Option<Cancelled>> {
         let waits = cancellable || timeout != Some(Duration::ZERO);
         let limit = waits.then(|| Limit { cancellable, ..timeout.map_or(Limit::NONE, Limit::after) });
-        match selection::reserve_one(arms, order, limit) {
-            Ok((arm, reservation)) => Ok(Chosen { index: arm.index, reservation }),
-            Err(Stop::TimedOut) => Err(None),
-            Err(Stop::Cancelled(cause)) => Err(Some(cause)),
+        loop {
+            match selection::reserve_one(arms, order, limit) {
+                Ok((arm, reservation)) if !arm.end.confirm(reservation) => {}
+                Ok((arm, reservation)) => return Ok(Chosen { index: arm.index, reservation }),
+                Err(Stop::TimedOut) => return Err(None),
+                Err(Stop::Cancelled(cause)) => return Err(Some(cause)),
+            }
         }
     }
 

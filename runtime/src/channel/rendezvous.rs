@@ -225,6 +225,24 @@ impl<T> Rendezvous<T> {
         self.send(message, Some(Limit::NONE)).map_err(|(message, _)| message)
     }
 
+    /// Waits until a paired mailbox has its message. If its sender walked away, this removes it.
+    pub(super) fn await_message(&self, mailbox: Key) -> bool {
+        let waiter = Waiter::current();
+        let leave = Defer(|| self.release(End::Receive, Reservation::Mailbox(mailbox)));
+        let filled = waiter.until(Limit::NONE, || {
+            let receivers = &mut self.state.lock().lines[RECEIVERS];
+            if matches!(receivers[mailbox].holds, Holds::Nothing) {
+                receivers.rearm(mailbox, || waiter.waker());
+                return None;
+            }
+            Some(matches!(receivers[mailbox].holds, Holds::Message(_)))
+        });
+        if filled == Ok(true) {
+            mem::forget(leave);
+        }
+        filled == Ok(true)
+    }
+
     pub(super) fn finish_receive(&self, reservation: Reservation) -> Option<T> {
         let collected = self.collect(reservation.mailbox(), Limit::NONE).ok()?;
         collected.or_else(|| self.receive(Some(Limit::NONE)).ok())

@@ -25,6 +25,12 @@ pub(crate) trait Selectable {
 
     fn reserve(&self) -> Option<Reservation>;
 
+    /// Waits until a partner has done its part. If it walked away, this releases the reservation
+    /// and returns false.
+    fn confirm(&self, _: Reservation) -> bool {
+        true
+    }
+
     /// Gives back a reservation that will not be completed.
     fn release(&self, _: Reservation) {}
 
