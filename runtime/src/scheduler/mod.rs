@@ -160,10 +160,15 @@ impl Scheduler {
         if self.phase() == Phase::Stopped {
             return job.discard(job::Fate::Drop);
         }
-        Worker::with_current(|worker| match worker {
-            Some((worker, Standing::Task)) if Arc::ptr_eq(&worker.scheduler, self) => worker.spawn(job),
-            _ => self.inject_job(job),
+        let refused = Worker::with_current(|worker| {
+            match worker {
+                Some((worker, Standing::Task)) if Arc::ptr_eq(&worker.scheduler, self) => worker.spawn(job),
+                _ if self.count_outside_spawn() => self.inject_counted_job(job),
+                _ => return Some(job),
+            }
+            None
         });
+        refused.into_iter().for_each(|job| job.discard(job::Fate::Drop));
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -178,6 +183,10 @@ impl Scheduler {
 
     fn inject_job(self: &Arc<Self>, job: Arc<Job>) {
         self.injected_spawns.fetch_add(1, SeqCst);
+        self.inject_counted_job(job);
+    }
+
+    fn inject_counted_job(self: &Arc<Self>, job: Arc<Job>) {
         self.spawned.push(job);
         self.notify_globally();
     }

@@ -79,6 +79,18 @@ impl Scheduler {
         true
     }
 
+    /// Counts a task that is about to be injected, so that the runtime keeps a worker to run or
+    /// drop its closure. Returns false if it is too late for that.
+    pub(super) fn count_outside_spawn(&self) -> bool {
+        self.injected_spawns.fetch_add(1, SeqCst);
+        // Pairs with `enter` and the count after it in `advance`: one of us sees the other.
+        let in_time = self.shutdown.phase.load(SeqCst) < Phase::Unwinding as u8;
+        if !in_time {
+            self.injected_spawns.fetch_sub(1, SeqCst);
+        }
+        in_time
+    }
+
     /// `Some` once the runtime has stopped.
     pub(crate) fn take_leftovers(&self) -> Option<Leftovers> {
         self.shutdown.leftovers.lock().take()
@@ -154,11 +166,12 @@ impl Teardown {
         if matches!(scheduler.phase(), Phase::Running | Phase::Stopped) {
             return;
         }
-        let tasks = scheduler.stats().tasks;
+        let mut tasks = scheduler.stats().tasks;
         let overdue = scheduler.shutdown.deadline.lock().is_some_and(|deadline| deadline <= now);
         if scheduler.phase() == Phase::Cancelling && (overdue || tasks.alive == 0) {
             self.outlived_cancel = tasks.alive;
             scheduler.enter(Phase::Unwinding);
+            tasks = scheduler.stats().tasks;
         }
         if self.announced < scheduler.phase() {
             self.announced = scheduler.phase();
