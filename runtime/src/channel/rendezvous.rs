@@ -229,7 +229,7 @@ impl<T> Rendezvous<T> {
     pub(super) fn await_message(&self, mailbox: Key) -> bool {
         let waiter = Waiter::current();
         let leave = Defer(|| self.release(End::Receive, Reservation::Mailbox(mailbox)));
-        let filled = waiter.until(Limit::NONE, || {
+        let filled = waiter.until(Limit::NONE.on(End::Receive.awaited().at(self)), || {
             let receivers = &mut self.state.lock().lines[RECEIVERS];
             if matches!(receivers[mailbox].holds, Holds::Nothing) {
                 receivers.rearm(mailbox, || waiter.waker());
