@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "each test program uses a different part")]
 
+pub mod mix;
+pub mod parking;
+
 use greenroom::Runtime;
 use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
