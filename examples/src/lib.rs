@@ -11,3 +11,12 @@ pub use table::{grouped, table};
 
 /// The result of a step that can end an example, with a message for its user.
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// The manual's pages, so that `cargo test` runs their Rust blocks.
+#[cfg(doctest)]
+mod docs {
+    #[doc = include_str!("../../docs/cancellation.md")]
+    mod cancellation {}
+    #[doc = include_str!("../../docs/idioms.md")]
+    mod idioms {}
+}
