@@ -23,11 +23,12 @@ mod copy;
 mod donate;
 mod glibc;
 mod retire;
+mod self_test;
 mod setxid;
 
 pub(crate) use retire::Retirement;
 
-use crate::sys::stack::Stack;
+use crate::sys::stack::{Stack, Stacks};
 use crate::sys::thread::KernelThread;
 use crate::sys::{Lock, thread};
 use copy::Template;
@@ -65,20 +66,37 @@ pub(crate) struct Factory {
 }
 
 impl Factory {
-    /// The first successful call starts two threads, one after the other, and waits them out.
-    pub(crate) fn get() -> io::Result<&'static Self> {
-        static FACTORY: OnceLock<Factory> = OnceLock::new();
+    /// `None`, with a word on standard error, where identities cannot be had. An error, such as the OS
+    /// refusing a thread, may pass. The first call starts threads, one at a time, and waits them out.
+    pub(crate) fn get() -> io::Result<Option<&'static Self>> {
+        static FACTORY: OnceLock<Option<Factory>> = OnceLock::new();
         static STARTING: std::sync::Mutex<()> = std::sync::Mutex::new(());
         let _starting = STARTING.lock();
         if let Some(factory) = FACTORY.get() {
-            return Ok(factory);
+            return Ok(factory.as_ref());
         }
+        let factory = match Self::start() {
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                crate::sys::write_to_stderr(format_args!(
+                    "{error}, so each task gets an OS thread of its own"
+                ));
+                None
+            }
+            started => Some(started?),
+        };
+        Ok(FACTORY.get_or_init(|| factory).as_ref())
+    }
+
+    fn start() -> io::Result<Self> {
         arch::detect_features();
         let glibc = Glibc::resolve()?;
         let glibc = GLIBC.get_or_init(|| glibc);
-        let template = Template::new(glibc)?;
-        setxid::wrap_handler();
-        Ok(FACTORY.get_or_init(|| Self { glibc, template }))
+        let factory = Self { glibc, template: Template::new(glibc)? };
+        setxid::wrap_handler()?;
+        let sample = factory.make(Stacks::new(factory.overhead() + MIN_STACK).allocate()?)?;
+        let failed =
+            || io::Error::new(io::ErrorKind::Unsupported, "thread identities failed their self-test");
+        self_test::passes(&sample).then_some(factory).ok_or_else(failed)
     }
 
     /// What an identity takes from the top of its stack, at most.

@@ -3,24 +3,30 @@
 
 use super::call_as_carrier;
 use std::ffi::c_int;
-use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::{io, mem};
 
 /// glibc keeps this signal for itself, and its `sigaction` refuses it.
 const SIGSETXID: c_int = 33;
 
 static GLIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
 
-/// Call once, after a thread has been started: glibc installs its handler with the first.
-pub(super) fn wrap_handler() {
+/// Call it after a thread has been started: glibc installs its handler with the first.
+pub(super) fn wrap_handler() -> io::Result<()> {
+    if GLIBC_HANDLER.load(Acquire) != 0 {
+        return Ok(());
+    }
     // The kernel's `struct sigaction`: handler, flags, restorer, mask.
     let mut action = [0_usize; 4];
     // SAFETY: `action` has the size that the kernel writes.
     unsafe { libc::syscall(libc::SYS_rt_sigaction, SIGSETXID, 0_usize, &mut action, 8_usize) };
-    assert!(action[0] > libc::SIG_IGN, "glibc has no handler for its setuid signal");
+    if action[0] <= libc::SIG_IGN {
+        return Err(io::Error::new(io::ErrorKind::Unsupported, "glibc has no handler for its setuid signal"));
+    }
     GLIBC_HANDLER.store(mem::replace(&mut action[0], handler as *const () as usize), Release);
     // SAFETY: only the handler differs from the action that was there.
     unsafe { libc::syscall(libc::SYS_rt_sigaction, SIGSETXID, &action, 0_usize, 8_usize) };
+    Ok(())
 }
 
 extern "C" fn handler(signal: c_int, info: usize, context: usize) {

@@ -39,6 +39,7 @@ pub struct Builder {
     call_limits: [usize; Kind::COUNT],
     on_stall: StallHook,
     sched_trace: Option<Duration>,
+    thread_per_task: Option<bool>,
 }
 
 impl Default for Builder {
@@ -51,6 +52,7 @@ impl Default for Builder {
             call_limits: [usize::MAX; Kind::COUNT],
             on_stall: StallHook::default(),
             sched_trace: None,
+            thread_per_task: None,
         }
     }
 }
@@ -103,6 +105,15 @@ impl Builder {
         self.limit(Kind::Compute, limit)
     }
 
+    /// Gives each task an OS thread of its own, behind the same API. The default is
+    /// `GREENROOM_THREAD_PER_TASK`. It is also what happens where thread identities cannot be had.
+    ///
+    /// Tasks then count against [`max_threads`](Self::max_threads), and spawning fails when there is no
+    /// room, as std's does when the OS refuses a thread.
+    pub fn thread_per_task(self, enabled: bool) -> Self {
+        Self { thread_per_task: Some(enabled), ..self }
+    }
+
     /// Calls `hook` with each [`Stall`], in place of the report on standard error. It runs on a thread
     /// of its own, and should not wait for tasks: they may be what is stuck.
     pub fn on_stall(self, hook: impl Fn(&Stall) + Send + Sync + 'static) -> Self {
@@ -153,6 +164,9 @@ impl Builder {
             keep_alive: self.keep_alive,
             stack_size: check_stack_size(self.stack_size)?,
             call_limits: self.call_limits,
+            thread_per_task: self
+                .thread_per_task
+                .map_or_else(|| settings::switch("GREENROOM_THREAD_PER_TASK"), Ok)?,
             diagnostics: diagnostics::Settings {
                 on_stall: self.on_stall,
                 sched_trace: self

@@ -72,7 +72,8 @@ impl Runtime {
         // SAFETY: the shield keeps the join from unwinding, and the runtime cannot shut down and
         // abandon the task while it is borrowed. So the result is taken before this returns.
         let outcome = unsafe { Job::borrowing(Location::caller(), Some(Box::new(options)), f, |_| ()) };
-        let result = shield(|| JoinHandle::start(&self.handle.scheduler, outcome).join());
+        let main = task::expect_spawned(JoinHandle::start(&self.handle.scheduler, outcome));
+        let result = shield(|| main.join());
         result.unwrap_or_else(|payload| panic::resume_unwind(payload))
     }
 
@@ -162,7 +163,7 @@ impl Handle {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        JoinHandle::start(&self.scheduler, Job::owning(Location::caller(), None, f))
+        task::expect_spawned(JoinHandle::start(&self.scheduler, Job::owning(Location::caller(), None, f)))
     }
 
     /// What this runtime is doing.

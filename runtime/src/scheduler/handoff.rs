@@ -4,9 +4,9 @@
 //! not. One that is expected to be slow gives it up at once.
 
 use super::Scheduler;
+use super::active::Active;
 use super::admission::{Kind, Ticket};
 use super::diagnostics::timeline::{self, Event};
-use super::fiber::Active;
 use super::job::Site;
 use super::processor::{Activity, Core};
 use super::retake::SLOW_CALL;
@@ -134,7 +134,7 @@ impl<'a> Call<'a> {
         if !kept {
             admission.release(self.kind);
         }
-        owned || worker.take_idle_processor(self.active.job().site())
+        owned || worker.scheduler.is_thread_per_task() || worker.take_idle_processor(self.active.job().site())
     }
 }
 

@@ -10,7 +10,9 @@
 //! No lock here is held across a switch or across user code. Where two are held, a processor's
 //! comes first.
 
+mod active;
 mod admission;
+mod dedicated;
 pub(crate) mod diagnostics;
 mod fiber;
 mod gate;
@@ -19,6 +21,7 @@ mod idle;
 mod job;
 mod monitor;
 mod overflow;
+mod park_state;
 mod pool;
 mod processor;
 mod reclaim;
@@ -32,8 +35,8 @@ mod throttle;
 mod timers;
 mod worker;
 
+pub(crate) use active::Active;
 pub(crate) use admission::Kind;
-pub(crate) use fiber::Active;
 pub(crate) use handoff::{Call, Pace};
 pub use job::ShutDown;
 pub(crate) use job::{Job, Options, Outcome, Signal, Site, contain_panic};
@@ -41,7 +44,7 @@ pub(crate) use record::{Awaited, Cause, Holding};
 pub(crate) use shutdown::Phase;
 pub(crate) use threads::SERVICE_THREADS;
 
-use crate::identity::as_os_thread;
+use crate::identity::{Factory, as_os_thread};
 use crate::sys::{self, Lock, clock};
 use admission::Admission;
 use crossbeam_deque::{Injector, Steal};
@@ -74,6 +77,7 @@ pub(crate) struct Config {
     pub max_threads: usize,
     pub keep_alive: Duration,
     pub stack_size: usize,
+    pub thread_per_task: bool,
     pub call_limits: [usize; Kind::COUNT],
     pub diagnostics: diagnostics::Settings,
 }
@@ -114,7 +118,7 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     /// Starts the monitor, and a worker for each processor. Call it as the OS thread.
     pub(crate) fn start(config: Config) -> io::Result<Arc<Self>> {
-        let pool = Pool::new(config.stack_size)?;
+        let pool = Pool::new(if config.thread_per_task { None } else { Factory::get()? }, config.stack_size);
         overflow::install_handlers();
         clock::now();
         let poller = Poller::new()
@@ -155,13 +159,15 @@ impl Scheduler {
         Worker::with_current(|worker| Some(Arc::clone(&worker?.0.scheduler)))
     }
 
+    /// Fails, after dropping the job's closure, only if the task needs a thread and cannot have one.
     #[inline]
-    pub(crate) fn spawn(self: &Arc<Self>, job: Arc<Job>) {
-        if self.phase() == Phase::Stopped {
-            return job.discard(job::Fate::Drop);
+    pub(crate) fn spawn(self: &Arc<Self>, job: Arc<Job>) -> io::Result<()> {
+        if self.is_thread_per_task() {
+            return self.spawn_dedicated(&job).inspect_err(|_| job.discard(job::Fate::Drop));
         }
         let refused = Worker::with_current(|worker| {
             match worker {
+                _ if self.phase() == Phase::Stopped => return Some(job),
                 Some((worker, Standing::Task)) if Arc::ptr_eq(&worker.scheduler, self) => worker.spawn(job),
                 _ if self.count_outside_spawn() => self.inject_counted_job(job),
                 _ => return Some(job),
@@ -169,6 +175,12 @@ impl Scheduler {
             None
         });
         refused.into_iter().for_each(|job| job.discard(job::Fate::Drop));
+        Ok(())
+    }
+
+    #[inline]
+    fn is_thread_per_task(&self) -> bool {
+        !self.pool.has_identities()
     }
 
     pub(crate) fn config(&self) -> &Config {

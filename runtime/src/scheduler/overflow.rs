@@ -1,14 +1,23 @@
 //! The process-wide hooks: naming the task that overflows its stack, and leaving a forked child.
 
-use super::fiber::Active;
+use super::active::Active;
 use crate::identity::Carrier;
 use crate::sys;
 use libc::{SA_ONSTACK, SA_SIGINFO, SIGSEGV, c_int, c_void, siginfo_t};
+use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{mem, ptr};
 
 /// The action that ours replaced.
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+static HAS_DEDICATED_THREADS: AtomicBool = AtomicBool::new(false);
+
+/// For a task's own thread. Returns where an overflow of its stack would fault.
+pub(super) fn watch_this_thread() -> Range<usize> {
+    HAS_DEDICATED_THREADS.store(true, Relaxed);
+    sys::thread::own_guard()
+}
 
 pub(super) fn install_handlers() {
     extern "C" fn in_forked_child() {
@@ -26,8 +35,8 @@ pub(super) fn install_handlers() {
 }
 
 extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    // A thread's first use of a thread-local can allocate, so only an identity's is looked at.
-    if Carrier::beneath().is_some() {
+    // A thread's first use of a thread-local can allocate, so it is looked at only if it may matter.
+    if Carrier::beneath().is_some() || HAS_DEDICATED_THREADS.load(Relaxed) {
         // SAFETY: the kernel passes a valid `siginfo_t`.
         let address = unsafe { (*info).si_addr() } as usize;
         Active::with(|active| {

@@ -14,7 +14,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub(super) struct Pool {
-    factory: &'static Factory,
+    /// `None` if each task has a thread of its own.
+    factory: Option<&'static Factory>,
     default_size: usize,
     classes: Lock<Vec<Class>>,
     /// Every fiber that has not been retired. `None` only while one is being made.
@@ -38,20 +39,26 @@ struct Class {
 }
 
 impl Pool {
-    pub(super) fn new(default_size: usize) -> io::Result<Self> {
-        Ok(Self {
-            factory: Factory::get()?,
+    pub(super) fn new(factory: Option<&'static Factory>, default_size: usize) -> Self {
+        Self {
+            factory,
             default_size,
             classes: Lock::default(),
             register: Lock::default(),
             totals: Lock::default(),
-        })
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_identities(&self) -> bool {
+        self.factory.is_some()
     }
 
     fn with_class<R>(&self, size: Option<usize>, f: impl FnOnce(&mut Class) -> R) -> R {
         let mut classes = self.classes.lock();
         let index = classes.iter().position(|class| class.size == size).unwrap_or_else(|| {
-            let stacks = Stacks::new(size.unwrap_or(self.default_size) + self.factory.overhead());
+            let stacks =
+                Stacks::new(size.unwrap_or(self.default_size) + self.factory.map_or(0, Factory::overhead));
             classes.push(Class { size, stacks, spares: VecDeque::new() });
             classes.len() - 1
         });
@@ -74,22 +81,36 @@ impl Pool {
     /// `None` if it would take a thread and the cap has no room just now. Call it as the OS thread.
     pub(super) fn make(&self, home: &Arc<Scheduler>, size: Option<usize>) -> io::Result<Option<Ready>> {
         let stack = self.with_class(size, |class| Arc::clone(&class.stacks)).allocate()?;
-        let needs_thread = self.factory.needs_thread();
+        let factory = self.factory.expect("tasks that have a thread are never queued");
+        let needs_thread = factory.needs_thread();
         if needs_thread && !home.threads.reserve(Role::Donor) {
             return Ok(None);
         }
-        let identity = self.factory.make(stack);
+        let identity = factory.make(stack);
         if needs_thread {
             home.threads.release(Role::Donor);
         }
         let identity = identity?;
+        Ok(Some(
+            self.register(|key| Ready::new(Arc::clone(home), identity, size, key), |fiber| Arc::clone(fiber)),
+        ))
+    }
+
+    /// Lists what `make` makes of a key, until `unregister`.
+    pub(super) fn register<T>(
+        &self,
+        make: impl FnOnce(usize) -> T,
+        fiber_of: impl FnOnce(&T) -> Arc<Fiber>,
+    ) -> T {
         let key = self.register.lock().insert(None);
-        let fiber = Ready::new(Arc::clone(home), identity, size, key);
-        self.register.lock()[key] = Some(Arc::clone(&fiber));
+        let made = make(key);
+        let fiber = fiber_of(&made);
         let mut totals = self.totals.lock();
         totals.made += 1;
         totals.bytes += fiber.memory.len();
-        Ok(Some(fiber))
+        drop(totals);
+        self.register.lock()[key] = Some(fiber);
+        made
     }
 
     /// When the longest-unused spare came back.

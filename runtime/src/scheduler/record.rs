@@ -62,6 +62,11 @@ pub(crate) struct Cause {
 }
 
 impl Awaited {
+    /// Whether a stall report may come of it.
+    pub(super) fn needs_monitor(self) -> bool {
+        self.depends_on_tasks() || self == Self::Admission
+    }
+
     #[inline]
     pub(crate) const fn with(self, detail: usize) -> Cause {
         Cause { awaited: self, detail }

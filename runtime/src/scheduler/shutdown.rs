@@ -130,15 +130,19 @@ impl Scheduler {
     /// Tells the joiners of every task that can no longer run.
     fn abandon_all(&self, queued: Vec<Runnable>) {
         queued.into_iter().for_each(abandon);
-        let parked = self.pool.fibers().into_iter().filter(|fiber| fiber.is_parked());
-        parked.filter_map(|fiber| fiber.job()).for_each(|job| job.abandon());
+        for fiber in self.pool.fibers().into_iter().filter(|fiber| fiber.is_parked()) {
+            // This sends a fiber to the injector, and so to `abandon`. A task with its own thread goes on
+            // there, but may wait for a timer or a socket that nobody serves any more.
+            fiber.own_thread.iter().filter_map(|_| fiber.job()).for_each(|job| job.abandon());
+            fiber.wake();
+        }
     }
 }
 
 fn abandon(runnable: Runnable) {
     match runnable {
         Runnable::Start(job) => job.discard(Fate::Leak),
-        Runnable::Resume(fiber) => fiber.job().into_iter().for_each(|job| job.abandon()),
+        Runnable::Resume(fiber) => fiber.abandon(),
     }
 }
 

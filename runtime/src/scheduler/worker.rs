@@ -1,9 +1,10 @@
 //! A worker is an OS thread that runs tasks while it has a processor. This file is what it does
 //! for a running task; `search.rs` is what it does between tasks.
 
+use super::active::Active;
 use super::diagnostics::Lag;
 use super::diagnostics::timeline::{self, Event};
-use super::fiber::{Active, Exit, Fiber, Ready};
+use super::fiber::{Exit, Fiber, Ready};
 use super::idle::{Seat, Stray};
 use super::job::Job;
 use super::processor::{Activity, Core, Processor, Runnable};

@@ -14,6 +14,14 @@ const SIGNAL_STACK_BYTES: usize = 64 << 10;
 ///
 /// `std::thread` maps its signal stack in the new thread, and aborts the process if that fails.
 pub(crate) fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<()> {
+    spawn_with_stack(name, STACK_BYTES, body)
+}
+
+pub(crate) fn spawn_with_stack<F: FnOnce() + Send + 'static>(
+    name: &'static CStr,
+    stack_bytes: usize,
+    body: F,
+) -> io::Result<()> {
     extern "C" fn start<F: FnOnce()>(argument: *mut c_void) -> *mut c_void {
         // SAFETY: `spawn` made this box for this thread alone.
         let (name, mut signal_stack, body) =
@@ -41,11 +49,24 @@ pub(crate) fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) 
     let mut attributes = Attributes::detached();
     // SAFETY: the attributes are initialised, and `start` expects this argument.
     let started = unsafe {
-        libc::pthread_attr_setstacksize(&mut attributes.0, STACK_BYTES + static_tls_bytes());
+        libc::pthread_attr_setstacksize(&mut attributes.0, stack_bytes + static_tls_bytes());
         attributes.start(start::<F>, argument.cast())
     };
     // SAFETY: no thread took the box.
     started.inspect_err(|_| drop(unsafe { Box::from_raw(argument) }))
+}
+
+/// The pages on both sides of the end of this thread's stack. C libraries differ on which is the guard.
+pub(crate) fn own_guard() -> std::ops::Range<usize> {
+    let (mut attributes, mut bottom, mut size) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
+    // SAFETY: the attributes are read, and destroyed, only if the first call has initialised them.
+    unsafe {
+        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) != 0 {
+            return 0..0;
+        }
+        libc::pthread_attr_getstack(&Attributes(attributes.assume_init()).0, &mut bottom, &mut size);
+    }
+    bottom.addr() - super::stack::page_size()..bottom.addr() + super::stack::page_size()
 }
 
 /// An upper bound on what the C library takes from a thread's stack for its thread-locals: their

@@ -44,8 +44,7 @@ impl Builder {
         self
     }
 
-    /// As [`spawn`](super::spawn), but returns an error for a bad stack size, or if the default
-    /// runtime is needed and cannot start.
+    /// As [`spawn`](super::spawn), but returns an error where that would panic, and for a bad stack size.
     #[inline]
     #[track_caller]
     pub fn spawn<F, T>(self, f: F) -> io::Result<JoinHandle<T>>
@@ -54,7 +53,7 @@ impl Builder {
         T: Send + 'static,
     {
         let (site, options) = (Location::caller(), self.into_options()?);
-        runtime::with_current(|scheduler| JoinHandle::start(scheduler, Job::owning(site, options, f)))
+        runtime::with_current(|scheduler| JoinHandle::start(scheduler, Job::owning(site, options, f)))?
     }
 
     #[inline]

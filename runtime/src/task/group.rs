@@ -113,9 +113,9 @@ impl<E: Send + 'static> Group<E> {
                 let outcome = Job::owning(site, options, move || member.run(f));
                 shared.state.lock().members[key] = Some(Task::new(Arc::clone(outcome.job())));
                 JoinHandle::start(scheduler, outcome)
-            })
+            })?
         });
-        started.unwrap_or_else(|error| panic!("failed to spawn a task: {error}"));
+        super::expect_spawned(started);
     }
 
     /// Parks until every task has ended, and returns the first error. If the caller is cancelled

@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, thread};
+use std::{fmt, io, thread};
 
 /// The right to wait for a task and take its result, as [`std::thread::JoinHandle`].
 ///
@@ -21,9 +21,9 @@ pub struct JoinHandle<T> {
 
 impl<T> JoinHandle<T> {
     #[inline]
-    pub(crate) fn start(scheduler: &Arc<Scheduler>, outcome: Outcome<T>) -> Self {
-        scheduler.spawn(Arc::clone(outcome.job()));
-        Self { outcome, home: scheduler.address() }
+    pub(crate) fn start(scheduler: &Arc<Scheduler>, outcome: Outcome<T>) -> io::Result<Self> {
+        scheduler.spawn(Arc::clone(outcome.job()))?;
+        Ok(Self { outcome, home: scheduler.address() })
     }
 
     /// Parks until the task ends. The error is the payload of its panic, or a
@@ -73,6 +73,16 @@ impl<T> JoinHandle<T> {
     #[inline]
     pub(crate) fn wait(&mut self, limit: Limit) -> Result<(), Stop> {
         if self.is_finished() { Ok(()) } else { wait_for(self.outcome.job(), self.home, limit) }
+    }
+}
+
+/// For the ways to spawn that have no error to return.
+#[inline]
+#[track_caller]
+pub(crate) fn expect_spawned<H>(spawned: io::Result<H>) -> H {
+    match spawned {
+        Ok(handle) => handle,
+        Err(error) => panic!("failed to spawn a task: {error}"),
     }
 }
 

@@ -19,6 +19,8 @@ pub use local::{AccessError, LocalKey};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 pub use std::thread::{Result, panicking};
 
+pub(crate) use join::expect_spawned;
+
 use crate::Cancelled;
 use crate::wait::{self, cancel};
 use std::time::{Duration, Instant};
@@ -33,7 +35,9 @@ use std::time::{Duration, Instant};
 /// ```
 ///
 /// # Panics
-/// If the default runtime is needed and cannot start. [`Builder::spawn`] returns that error.
+/// If the default runtime is needed and cannot start, or if [each task has a
+/// thread](crate::runtime::Builder::thread_per_task) and there is no room for one.
+/// [`Builder::spawn`] returns those errors.
 #[inline]
 #[track_caller]
 pub fn spawn<F, T>(f: F) -> JoinHandle<T>
@@ -41,10 +45,7 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    match Builder::new().spawn(f) {
-        Ok(handle) => handle,
-        Err(error) => panic!("failed to spawn a task: {error}"),
-    }
+    expect_spawned(Builder::new().spawn(f))
 }
 
 /// Lets the other tasks that are ready run first.

@@ -141,10 +141,7 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        match Builder::new().spawn_scoped(self, f) {
-            Ok(handle) => handle,
-            Err(error) => panic!("failed to spawn a task: {error}"),
-        }
+        super::expect_spawned(Builder::new().spawn_scoped(self, f))
     }
 
     /// Cancels every task of this scope, those spawned later too. The scope's own code runs on.
@@ -174,8 +171,11 @@ impl Builder {
             let outcome =
                 unsafe { Job::borrowing(site, options, main, move |failed| shared.child_ended(failed)) };
             scope.shared.add_child(outcome.job(), scheduler.address());
-            ScopedJoinHandle { handle: JoinHandle::start(scheduler, outcome), shared: &scope.shared }
-        })
+            // The caller is told of a task that could not start, so it does not also fail the scope.
+            let handle = JoinHandle::start(scheduler, outcome)
+                .inspect_err(|_| scope.shared.children.lock().unseen_failures -= 1)?;
+            Ok(ScopedJoinHandle { handle, shared: &scope.shared })
+        })?
     }
 }
 

@@ -13,6 +13,7 @@ pub(crate) mod token;
 pub(crate) use crate::sys::clock::earlier;
 
 use crate::scheduler::{Active, Awaited, Cause};
+use crate::sys::Defer;
 use crate::sys::futex::Parker;
 use cancel::Cancelled;
 use std::sync::Arc;
@@ -149,6 +150,19 @@ impl Waiter {
             Self::Thread(parker) => parker.park(deadline),
             Self::Exiting(parker) => parker.park(earlier(deadline, Some(Instant::now() + DEAF_INTERVAL))),
         }
+    }
+
+    /// As `park`, for a waiter that stands in a line which others share. If the task is unwound, or
+    /// abandoned by its runtime, `withdraw` takes it out and passes on any turn that it was given.
+    #[inline]
+    pub(crate) fn park_in_line(&self, limit: Limit, withdraw: impl Fn()) -> Result<(), Stop> {
+        let if_unwound = Defer(&withdraw);
+        let parked = match self {
+            Self::Task => with_task(|active| active.lending_withdrawal(&mut &withdraw, || self.park(limit))),
+            _ => self.park(limit),
+        };
+        std::mem::forget(if_unwound);
+        parked
     }
 
     /// Parks until `condition` gives a value.

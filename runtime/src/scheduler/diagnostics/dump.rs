@@ -138,7 +138,10 @@ fn examine(
     let (job, record) = (fiber.job().filter(|job| job.is_claimed() && !job.is_finished())?, &fiber.record);
     let (parking, thread, call_site) = (record.parking(), record.thread(), record.call.load());
     let (state, activity) = match call_site {
-        _ if detained.is_some() => (TaskState::Parked, describe(parking.cause, ids)),
+        _ if detained.is_some() => (TaskState::Parked, describe(parking.cause, ids, true)),
+        _ if fiber.own_thread.is_some() && fiber.is_parked() => {
+            (TaskState::Parked, describe(parking.cause, ids, false))
+        }
         Some(site) => {
             (TaskState::Blocking, format!("in a blocking call made at {site}, on thread {}", thread.0))
         }
@@ -164,14 +167,15 @@ fn examine(
     Some((TaskSnapshot { duration, call_site, ..TaskSnapshot::new(&job, state, activity) }, stack))
 }
 
-/// The task is detained, so a descriptor that it waits on stays open.
-fn describe(Cause { awaited, detail }: Cause, ids: &HashMap<usize, u64>) -> String {
+/// Only if the task is `detained` is a descriptor that it waits on sure to stay open.
+fn describe(Cause { awaited, detail }: Cause, ids: &HashMap<usize, u64>, detained: bool) -> String {
+    let descriptor = || if detained { describe_descriptor(detail) } else { format!("descriptor {detail}") };
     let object = |what| format!("{what} {detail:#x}");
     match awaited {
         Awaited::Other => "waiting".to_owned(),
         Awaited::Sleep => format!("in a sleep of {:?}", Duration::from_micros(detail as u64)),
-        Awaited::Readable => format!("waiting to read {}", describe_descriptor(detail)),
-        Awaited::Writable => format!("waiting to write {}", describe_descriptor(detail)),
+        Awaited::Readable => format!("waiting to read {}", descriptor()),
+        Awaited::Writable => format!("waiting to write {}", descriptor()),
         Awaited::Mutex => object("waiting for mutex"),
         Awaited::ReadLock => object("waiting to read RwLock"),
         Awaited::WriteLock => object("waiting to write RwLock"),

@@ -18,6 +18,8 @@ use std::time::Duration;
 pub struct Stats {
     /// How many tasks can run at once.
     pub processors: usize,
+    /// Whether each task has an OS thread of its own, in place of a stack with a thread identity.
+    pub thread_per_task: bool,
     /// Processors with nothing to run.
     pub idle_processors: usize,
     /// Tasks by state.
@@ -179,6 +181,7 @@ impl Scheduler {
         let totals = self.pool.totals();
         let mut stats = Stats {
             processors: self.processors.len(),
+            thread_per_task: self.is_thread_per_task(),
             polls: self.poller.upgrade().map_or(0, |poller| poller.polls()),
             stacks: (totals.made - totals.retired) as usize,
             stack_bytes: totals.bytes,
@@ -222,6 +225,10 @@ impl Scheduler {
         tasks.unannounced = self.strays.load(SeqCst);
         tasks.runnable =
             tasks.alive.saturating_sub(tasks.running + tasks.parked + tasks.blocking + tasks.unannounced);
+
+        if stats.thread_per_task {
+            tasks.running += std::mem::take(&mut tasks.runnable);
+        }
 
         let roster = self.idle.roster();
         let (idle, census) = (roster.resting(), self.threads.census());

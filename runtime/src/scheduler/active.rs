@@ -1,0 +1,272 @@
+//! A fiber from the inside: running its tasks, and parking or yielding on their behalf.
+
+use super::diagnostics::timeline::{self, Event};
+use super::fiber::{Exit, Fiber, INSPECTION, Inspection};
+use super::job::{CleanUp, Fate, Job};
+use super::record::{Cause, Record};
+use super::worker::{Successor, Worker};
+use super::{Phase, Scheduler, dedicated};
+use crate::sys::{Defer, clock};
+use corosensei::Yielder;
+use std::cell::Cell;
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+
+/// Calls that a task may make without waiting before it has to let others run.
+const BUDGET: u8 = 128;
+
+thread_local! {
+    /// Set, under a fiber's identity, while that fiber runs.
+    static ACTIVE: Cell<*const Active<'static>> = const { Cell::new(ptr::null()) };
+}
+
+/// A fiber as the task on it sees it. It lives at the base of the fiber's stack.
+pub(crate) struct Active<'a> {
+    fiber: &'a Arc<Fiber>,
+    /// `None` for a task that has a thread of its own.
+    yielder: Option<&'a Yielder<*const Worker, Exit>>,
+    pub(super) guard: Range<usize>,
+    errno: *mut libc::c_int,
+    /// Changes at each switch.
+    worker: Cell<*const Worker>,
+    /// Points into `Fiber::job`.
+    job: Cell<Option<*const Job>>,
+    budget: Cell<u8>,
+    /// Set inside `blocking`, where the task stays on its thread.
+    pub(super) blocking: Cell<bool>,
+    at_task_end: CleanUp,
+}
+
+impl<'a> Active<'a> {
+    fn new(
+        fiber: &'a Arc<Fiber>,
+        yielder: Option<&'a Yielder<*const Worker, Exit>>,
+        guard: Range<usize>,
+        worker: *const Worker,
+    ) -> Self {
+        // SAFETY: the call has no preconditions. It runs under the fiber's identity.
+        let errno = unsafe { libc::__errno_location() };
+        let (worker, budget, (job, blocking, at_task_end)) =
+            (Cell::new(worker), Cell::new(BUDGET), Default::default());
+        Self { fiber, yielder, guard, errno, worker, job, budget, blocking, at_task_end }
+    }
+}
+
+impl Active<'_> {
+    /// Calls `f` with the calling task's fiber, or `None` on a plain thread.
+    #[inline]
+    pub(crate) fn with<R>(f: impl FnOnce(Option<&Active<'_>>) -> R) -> R {
+        // SAFETY: the pointer is set only while its `Active` is beneath us on this stack.
+        f(unsafe { ACTIVE.get().as_ref() })
+    }
+
+    /// Makes the caller a plain thread, for a forked child, which has no workers.
+    pub(super) fn forget() {
+        ACTIVE.set(ptr::null());
+    }
+
+    /// The body of a fiber's coroutine.
+    pub(super) fn serve(
+        fiber: &Arc<Fiber>,
+        yielder: &Yielder<*const Worker, Exit>,
+        guard: Range<usize>,
+        worker: *const Worker,
+    ) -> ! {
+        let this = Active::new(fiber, Some(yielder), guard, worker);
+        ACTIVE.set(ptr::from_ref(&this).cast());
+        loop {
+            let mut next = this.with_worker(|worker| worker.starting.take());
+            while let Some(job) = next {
+                let ran = this.run(job);
+                next = this.with_worker(|worker| worker.after_finish(fiber, ran));
+            }
+            this.job.set(None);
+            drop(fiber.job.lock().take());
+            this.suspend(yielder, Exit::Finished);
+        }
+    }
+
+    /// Runs one task on the calling thread, which is its own.
+    pub(super) fn run_dedicated(fiber: &Arc<Fiber>, worker: &Worker, job: Arc<Job>) {
+        let this = Active::new(fiber, None, super::overflow::watch_this_thread(), worker);
+        ACTIVE.set(ptr::from_ref(&this).cast());
+        let _clear = Defer(Self::forget);
+        this.run(job);
+    }
+
+    /// While it is suspended, code may run under its identity: the trampoline's, or its destructors.
+    /// That code must not take itself for the task, whose `worker` is stale.
+    #[inline(always)]
+    fn suspend(&self, yielder: &Yielder<*const Worker, Exit>, exit: Exit) {
+        ACTIVE.set(ptr::null());
+        let mut message = yielder.suspend(exit);
+        if message.addr() & INSPECTION != 0 {
+            message = Self::answer_inspections(yielder, message);
+        }
+        self.worker.set(message);
+        ACTIVE.set(ptr::from_ref(self).cast());
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn answer_inspections(
+        yielder: &Yielder<*const Worker, Exit>,
+        mut message: *const Worker,
+    ) -> *const Worker {
+        while message.addr() & INSPECTION != 0 {
+            let inspection =
+                message.map_addr(|address| address & !INSPECTION).cast::<Inspection<'_>>().cast_mut();
+            // SAFETY: `call_above_stack` lends its closure until we suspend again.
+            yielder.on_parent_stack(unsafe { &mut **inspection });
+            message = yielder.suspend(Exit::Parked);
+        }
+        message
+    }
+
+    /// Notes that task code is about to run.
+    #[inline]
+    fn begin_slice(&self) {
+        self.budget.set(BUDGET);
+        self.with_worker(|worker| {
+            self.record().note_time(worker.clock.get());
+            self.record().note_thread(worker.seat.thread);
+        });
+        timeline::note(|| Event::Run(self.fiber.job()));
+    }
+
+    #[inline]
+    pub(super) fn record(&self) -> &Record {
+        &self.fiber.record
+    }
+
+    /// Returns false if the job had been started through another queue.
+    #[inline]
+    fn run(&self, job: Arc<Job>) -> bool {
+        self.fiber.site.store(job.site());
+        self.job.set(Some(Arc::as_ptr(&job)));
+        let previous = self.fiber.job.lock().replace(job);
+        drop(previous);
+        let Some(claim) = self.job().claim() else { return false };
+        self.record().forget_held();
+        self.begin_slice();
+        let fate = if self.scheduler().phase() < Phase::Unwinding { Fate::Run } else { Fate::Drop };
+        claim.complete(fate, &self.at_task_end);
+        true
+    }
+
+    #[inline]
+    pub(crate) fn job(&self) -> &Job {
+        // SAFETY: `Fiber::job` keeps it until `serve`, beneath every caller, moves on.
+        unsafe { &*self.job.get().expect("an active fiber has a task") }
+    }
+
+    /// Has `clean_up`, which must not panic, run after the task's closure and before it can be joined.
+    pub(crate) fn at_task_end(&self, clean_up: fn()) {
+        self.at_task_end.set(Some(clean_up));
+    }
+
+    pub(crate) fn shared_job(&self) -> Arc<Job> {
+        self.fiber.job().expect("an active fiber has a task")
+    }
+
+    #[inline]
+    pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.fiber.home
+    }
+
+    #[inline]
+    pub(crate) fn waker(&self) -> Waker {
+        Arc::clone(self.fiber).into()
+    }
+
+    /// Whether a wait should park the task, and not block its thread.
+    #[inline]
+    pub(crate) fn can_park(&self) -> bool {
+        !self.blocking.get() && self.scheduler().phase() < Phase::Stopped
+    }
+
+    /// `f` must not switch, so it must run no user code.
+    #[inline]
+    pub(super) fn with_worker<R>(&self, f: impl FnOnce(&Worker) -> R) -> R {
+        // SAFETY: this is the worker that resumed us, and it waits in `Ready::run` until we switch.
+        f(unsafe { &*self.worker.get() })
+    }
+
+    /// Suspends the task until its waker is woken. A wake that came first is remembered. `indefinite`
+    /// says that no deadline or cancellation can end the wait.
+    #[inline]
+    pub(crate) fn park(&self, cause: Cause, indefinite: bool) {
+        self.record().note_wait(cause, indefinite);
+        if cause.awaited.depends_on_tasks() {
+            self.scheduler().notes.note_dependency();
+        }
+        if !self.fiber.state.is_notified() {
+            self.switch(Exit::Parked);
+        }
+        self.fiber.state.consume_wakes();
+    }
+
+    /// Runs `f`. If the runtime stops and abandons the task meanwhile, it calls `withdraw` first.
+    #[inline]
+    pub(crate) fn lending_withdrawal<R>(&self, mut withdraw: &mut dyn FnMut(), f: impl FnOnce() -> R) -> R {
+        let slot = &self.fiber.withdrawal;
+        let outer = slot.load(Relaxed);
+        slot.store(ptr::from_mut(&mut withdraw).cast(), Relaxed);
+        let _restore = Defer(|| slot.store(outer, Relaxed));
+        f()
+    }
+
+    #[inline]
+    pub(crate) fn yield_now(&self) {
+        self.switch(Exit::Yielded);
+    }
+
+    /// Yields now and then, for a task whose calls never have to wait. Returns whether it was time.
+    #[inline]
+    pub(crate) fn spend_budget(&self) -> bool {
+        let spent = self.budget.get() == 0;
+        self.budget.set(if spent { BUDGET } else { self.budget.get() - 1 });
+        if spent && self.can_park() {
+            self.yield_now();
+        }
+        spent
+    }
+
+    #[inline(never)]
+    fn switch(&self, exit: Exit) {
+        self.keeping_errno(|| {
+            let Some(yielder) = self.yielder else { return self.block(exit) };
+            let (successor, clock) =
+                self.with_worker(|worker| (worker.choose_successor(exit), worker.clock.get()));
+            if successor == Successor::Switch {
+                self.record().note_time(clock);
+                self.suspend(yielder, exit);
+            }
+            self.begin_slice();
+        });
+    }
+
+    #[cold]
+    fn block(&self, exit: Exit) {
+        self.with_worker(|worker| {
+            self.record().note_time(clock::now());
+            dedicated::block(self.fiber, worker, exit);
+            worker.clock.set(clock::now());
+        });
+        self.begin_slice();
+    }
+
+    /// Runs runtime code, whose system calls the task should not notice.
+    #[inline(always)]
+    pub(super) fn keeping_errno<R>(&self, f: impl FnOnce() -> R) -> R {
+        // SAFETY: `errno` is this identity's.
+        let errno = unsafe { self.errno.read() };
+        let result = f();
+        // SAFETY: as above.
+        unsafe { self.errno.write(errno) };
+        result
+    }
+}

@@ -1,0 +1,51 @@
+//! The word on which a task's park races with its wakes.
+
+use std::sync::atomic::{AtomicU8, Ordering::*};
+
+/// Running, queued or spare: someone has the right to run it.
+const AWAKE: u8 = 0;
+/// As `AWAKE`, and its next park returns at once.
+const NOTIFIED: u8 = 1;
+/// Nobody has the right to run it. Whoever ends this state gets that right.
+const PARKED: u8 = 2;
+
+#[derive(Default)]
+pub(super) struct ParkState(AtomicU8);
+
+impl ParkState {
+    /// Returns whether the waker has gained the right to run the task, and so must schedule it.
+    #[inline]
+    #[must_use]
+    pub(super) fn wake(&self) -> bool {
+        self.0.swap(NOTIFIED, AcqRel) == PARKED
+    }
+
+    /// Whether a park can be skipped.
+    #[inline]
+    pub(super) fn is_notified(&self) -> bool {
+        self.0.load(Relaxed) == NOTIFIED
+    }
+
+    /// Gives up the right to run the task. Returns false, and keeps it, if a wake came first.
+    #[inline]
+    #[must_use]
+    pub(super) fn try_park(&self) -> bool {
+        self.0.compare_exchange(AWAKE, PARKED, AcqRel, Acquire).is_ok()
+    }
+
+    /// Ends a park. An exchange, not a store: it must see what every wake up to now has published.
+    #[inline]
+    pub(super) fn consume_wakes(&self) {
+        self.0.swap(AWAKE, AcqRel);
+    }
+
+    /// Takes the right to run a parked task without waking it. `try_park` gives it back.
+    #[must_use]
+    pub(super) fn try_detain(&self) -> bool {
+        self.0.compare_exchange(PARKED, AWAKE, AcqRel, Relaxed).is_ok()
+    }
+
+    pub(super) fn is_parked(&self) -> bool {
+        self.0.load(Acquire) == PARKED
+    }
+}
