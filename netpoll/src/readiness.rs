@@ -150,9 +150,15 @@ impl<'a> Waiting<'a> {
         queue.binary_search_by_key(&self.ticket?, |(ticket, _)| *ticket).ok()
     }
 
-    fn leave(&mut self) {
+    /// Does now what dropping it would.
+    #[inline]
+    pub fn leave(&mut self) {
+        if self.ticket.is_none() {
+            return;
+        }
         let mut waiters = lock(&self.readiness.waiters);
         let position = self.position(&waiters);
+        self.ticket = None;
         let removed = waiters.queues[self.direction as usize].remove(position.unwrap_or(0));
         drop(waiters);
         if let (None, Some((_, next))) = (position, removed) {
@@ -164,8 +170,6 @@ impl<'a> Waiting<'a> {
 impl Drop for Waiting<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.ticket.is_some() {
-            self.leave();
-        }
+        self.leave();
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::Cancelled;
 use crate::scheduler::{Active, Awaited, Call, Kind, Pace};
-use crate::wait::cancel::shield;
+use crate::wait::cancel::shield_blocking_call;
 use crate::wait::{Limit, Stop, Waiter};
 use std::panic::Location;
 
@@ -62,7 +62,7 @@ pub(crate) fn call_within<R>(
             None => None,
         };
         let _call = call.map(|call| call.made_at(site));
-        Ok(shield(f))
+        Ok(shield_blocking_call(f))
     })
 }
 

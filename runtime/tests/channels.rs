@@ -225,3 +225,28 @@ fn mpsc_parks_and_fails_with_the_errors_of_std() {
         assert_eq!(sender.send(4), Err(standard::SendError(4)));
     });
 }
+
+/// Go's semaphore idiom. Each task would take the slot back before the one that it woke has run.
+#[test]
+fn a_waiter_that_is_overtaken_gets_the_next_turn() {
+    for selecting in [false, true] {
+        let turns = in_task(1, move || {
+            let ((sender, receiver), turns) = (channel::bounded(1), std::sync::Mutex::new(Vec::new()));
+            let take_turns = |task| {
+                for _ in 0..20 {
+                    if selecting {
+                        channel::select! { send(sender, ()) -> sent => sent.unwrap() }
+                    } else {
+                        sender.send(()).unwrap();
+                    }
+                    turns.lock().unwrap().push(task);
+                    greenroom::sleep(millis(1));
+                    receiver.recv().unwrap();
+                }
+            };
+            greenroom::scope(|scope| (0..4).for_each(|task| _ = scope.spawn(move || take_turns(task))));
+            turns.into_inner().unwrap()
+        });
+        assert!((0..4).all(|task| turns[..20].contains(&task)), "{turns:?}");
+    }
+}

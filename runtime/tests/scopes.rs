@@ -228,3 +228,18 @@ fn dropping_a_group_cancels_it() {
         assert_eq!(causes.recv(), Ok(Err(Cancelled::Requested)));
     });
 }
+
+#[test]
+fn a_task_spawned_under_a_shield_can_still_be_cancelled_itself() {
+    fn cancel_a_child() -> Result<(), Cancelled> {
+        scope(|scope| {
+            let child = scope.spawn(until_cancelled);
+            child.cancel();
+            child.join().unwrap()
+        })
+    }
+    in_task(2, || {
+        assert_eq!(greenroom::shield(cancel_a_child), Err(Cancelled::Requested));
+        assert_eq!(greenroom::blocking(cancel_a_child), Err(Cancelled::Requested));
+    });
+}

@@ -360,3 +360,56 @@ fn the_program_ends_while_a_task_is_blocked_in_a_system_call() {
         eventually("the call begins", || greenroom::stats().tasks.blocking == 1);
     });
 }
+
+#[test]
+fn a_leaked_task_leaves_the_lines_that_others_share() {
+    bounded(|| {
+        let (runtime, locks) = (runtime(2), Arc::new((Mutex::new(()), RwLock::new(()))));
+        let held = (locks.0.lock().unwrap(), locks.1.read().unwrap());
+        let [buffered, rendezvous, selected] = [1, 0, 0].map(channel::bounded::<u8>);
+        let (first, second) = (Arc::clone(&locks), Arc::clone(&locks));
+        runtime.spawn(move || shield(|| drop(first.0.lock())));
+        runtime.spawn(move || shield(|| drop(second.1.write())));
+        for receiver in [buffered.1.clone(), rendezvous.1.clone()] {
+            runtime.spawn(move || shield(|| receiver.recv()));
+        }
+        let receiver = selected.1.clone();
+        runtime.spawn(move || shield(|| select! { recv(receiver) -> _ => (), default(HOUR) => () }));
+        settle(&runtime, 5);
+        let other = support::runtime(1);
+        let (shared, receiver) = (Arc::clone(&locks), buffered.1.clone());
+        let behind = [
+            other.spawn(move || drop(shared.0.lock())),
+            other.spawn(move || assert_eq!(receiver.recv(), Ok(7))),
+        ];
+        settle(&other, 2);
+
+        assert_eq!(runtime.shutdown_timeout(Duration::ZERO).left.len(), 5);
+        drop(locks.1.read());
+        drop(held);
+        buffered.0.send(7).unwrap();
+        behind.into_iter().for_each(|task| task.join().unwrap());
+        assert!(rendezvous.0.try_send(7).is_err() && selected.0.try_send(7).is_err());
+    });
+}
+
+#[test]
+fn a_joiners_waker_cannot_hold_up_a_shutdown() {
+    struct Locking(Arc<std::sync::Mutex<()>>);
+    impl std::task::Wake for Locking {
+        fn wake(self: Arc<Self>) {
+            drop(self.0.lock());
+        }
+    }
+    bounded(|| {
+        let (runtime, lock) = (runtime(1), Arc::new(std::sync::Mutex::new(())));
+        let mut task = runtime.spawn(|| shield(|| sleep(HOUR)));
+        settle(&runtime, 1);
+        let waker = Arc::new(Locking(Arc::clone(&lock))).into();
+        assert!(std::pin::Pin::new(&mut task).poll(&mut std::task::Context::from_waker(&waker)).is_pending());
+        let held = lock.lock();
+        drop(runtime);
+        drop(held);
+        assert!(task.join().is_err());
+    });
+}

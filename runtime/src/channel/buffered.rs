@@ -1,7 +1,8 @@
 //! A channel with room for messages.
 //!
 //! Each message or free slot wakes one waiter, which then tries again. A waiter that was woken and
-//! leaves without using its turn passes it on.
+//! leaves without using its turn passes it on. One that finds its turn taken goes to the front, and
+//! has the next one reserved for it, so that none starves.
 
 use super::selection::{Bid, Place, Reservation};
 use super::{End, Failure, WOULD_WAIT, Wait};
@@ -10,6 +11,7 @@ use crate::wait::Waiter;
 use crate::wait::queue::{Key, WaitQueue, unlock_and_wake};
 use std::collections::VecDeque;
 use std::mem;
+use std::task::Waker;
 
 /// A buffer that has grown past this shrinks again as it empties.
 const KEPT_CAPACITY: usize = 4096;
@@ -22,13 +24,44 @@ pub(super) struct Buffered<T> {
 struct State<T> {
     messages: VecDeque<T>,
     limit: usize,
-    /// By end: slots and messages that are promised to a select, which has yet to complete.
+    /// By end: slots and messages that are promised to a select or to an overtaken waiter.
     reserved: [usize; 2],
-    lines: [WaitQueue; 2],
+    lines: [WaitQueue<Standing>; 2],
     disconnected: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Waiting,
+    Overtaken,
+    /// Counted in `reserved`.
+    Promised,
+}
+
 impl<T> State<T> {
+    #[inline]
+    fn join_line(&mut self, end: End, waker: Waker, overtaken: bool) -> Key {
+        let line = &mut self.lines[end as usize];
+        if overtaken {
+            line.push_front(waker, Standing::Overtaken)
+        } else {
+            line.push(waker, Standing::Waiting)
+        }
+    }
+
+    /// Gives a turn that has come free to the first in line, and returns its waker.
+    #[inline]
+    fn offer_turn(&mut self, end: End) -> Option<Waker> {
+        let first = self.lines[end as usize].first()?;
+        if self.lines[end as usize][first] == Standing::Overtaken
+            && matches!(self.prospect(end), Some(Ok(())))
+        {
+            self.lines[end as usize][first] = Standing::Promised;
+            self.reserved[end as usize] += 1;
+        }
+        self.lines[end as usize].pop()
+    }
+
     /// Whether an operation at `end` would succeed, or else fail, or `None` if it would wait.
     #[inline]
     fn prospect(&self, end: End) -> Option<Result<(), Failure>> {
@@ -96,27 +129,26 @@ impl<T> Buffered<T> {
         end: End,
         wait: Wait,
     ) -> Result<Locked<'a, T>, Failure> {
-        struct InLine<'a, T>(&'a Buffered<T>, End, Key);
-        impl<T> Drop for InLine<'_, T> {
-            fn drop(&mut self) {
-                self.0.delist(self.1, self.2, false);
-            }
-        }
-
         let limit = wait.ok_or(WOULD_WAIT)?.on(end.awaited().at(self));
         let waiter = Waiter::current();
+        let mut key = state.join_line(end, waiter.waker(), false);
         loop {
-            let key = state.lines[end as usize].push(waiter.waker(), ());
             drop(state);
-            let if_unwound = InLine(self, end, key);
-            let parked = waiter.park(limit);
-            mem::forget(if_unwound);
+            let withdraw =
+                || self.delist(end, key, false).into_iter().for_each(|promised| self.release(end, promised));
+            let parked = waiter.in_line(withdraw, || waiter.park(limit));
             state = self.state.lock();
-            state.lines[end as usize].remove(key);
+            if parked.is_ok() && state.lines[end as usize].is_in_line(key) && !state.disconnected {
+                continue;
+            }
+            if state.lines[end as usize].remove(key) == Standing::Promised {
+                state.reserved[end as usize] -= 1;
+            }
             if let Some(prospect) = state.prospect(end) {
                 return prospect.map(|()| state);
             }
             parked.map_err(Failure::Stopped)?;
+            key = state.join_line(end, waiter.waker(), true);
         }
     }
 
@@ -161,7 +193,7 @@ impl<T> Buffered<T> {
     pub(super) fn release(&self, end: End, _: Reservation) {
         let mut state = self.state.lock();
         state.reserved[end as usize] -= 1;
-        let next = state.lines[end as usize].pop();
+        let next = state.offer_turn(end);
         unlock_and_wake(state, next);
     }
 
@@ -170,16 +202,17 @@ impl<T> Buffered<T> {
         if state.prospect(end).is_some() {
             Place::Ready
         } else {
-            Place::Line(state.lines[end as usize].push(bid.waker(), ()))
+            Place::Line(state.join_line(end, bid.waker(), bid.overtaken))
         }
     }
 
     pub(super) fn delist(&self, end: End, key: Key, _chosen: bool) -> Option<Reservation> {
         let mut state = self.state.lock();
         let passes_turn = !state.lines[end as usize].is_in_line(key) && state.prospect(end).is_some();
-        let line = &mut state.lines[end as usize];
-        line.remove(key);
-        let next = if passes_turn { line.pop() } else { None };
+        if state.lines[end as usize].remove(key) == Standing::Promised {
+            return Some(Reservation::Turn);
+        }
+        let next = if passes_turn { state.offer_turn(end) } else { None };
         unlock_and_wake(state, next);
         None
     }
@@ -188,7 +221,7 @@ impl<T> Buffered<T> {
 #[inline]
 fn push<T>(mut state: Locked<'_, T>, message: T) {
     state.messages.push_back(message);
-    let receiver = state.lines[End::Receive as usize].pop();
+    let receiver = state.offer_turn(End::Receive);
     unlock_and_wake(state, receiver);
 }
 
@@ -199,7 +232,7 @@ fn pop<T>(mut state: Locked<'_, T>) -> T {
     if capacity > KEPT_CAPACITY && state.messages.len() < capacity / 8 && size_of::<T>() > 0 {
         state.messages.shrink_to(capacity / 4);
     }
-    let sender = state.lines[End::Send as usize].pop();
+    let sender = state.offer_turn(End::Send);
     unlock_and_wake(state, sender);
     message
 }

@@ -6,10 +6,10 @@
 
 use super::selection::{Bid, Bidder, Place, Reservation};
 use super::{End, Failure, WOULD_WAIT, Wait};
-use crate::sys::{Defer, Lock, LockGuard};
+use crate::sys::{Lock, LockGuard};
 use crate::wait::queue::{Key, WaitQueue, unlock_and_wake};
 use crate::wait::{Limit, Waiter};
-use std::cell::Cell;
+
 use std::collections::VecDeque;
 use std::mem;
 use std::task::Waker;
@@ -122,12 +122,12 @@ impl<T> Rendezvous<T> {
             Party { bidder: Bidder::Plain, holds: Holds::Message(message) },
         );
         let withdraw = || self.state.lock().lines[SENDERS].remove(key).holds;
-        let if_unwound = Defer(|| drop(withdraw()));
-        let waited = waiter.until(limit.on(End::Send.awaited().at(self)), || {
+        let taken = || {
             let state = self.state.lock();
             (state.disconnected || !state.lines[SENDERS].is_in_line(key)).then_some(())
-        });
-        mem::forget(if_unwound);
+        };
+        let waited = waiter
+            .in_line(|| drop(withdraw()), || waiter.until(limit.on(End::Send.awaited().at(self)), taken));
         match withdraw() {
             Holds::Message(message) => {
                 Err((message, waited.map_or_else(Failure::Stopped, |()| Failure::Disconnected)))
@@ -161,12 +161,8 @@ impl<T> Rendezvous<T> {
 
     /// Waits for the mailbox, and removes it. `None` if its sender walked away.
     fn collect(&self, mailbox: Key, limit: Limit) -> Result<Option<T>, Failure> {
-        let (waiter, removed) = (Waiter::current(), Cell::new(false));
-        let _if_unwound = Defer(|| {
-            if !removed.get() {
-                self.release(End::Receive, Reservation::Mailbox(mailbox));
-            }
-        });
+        let (waiter, withdraw) =
+            (Waiter::current(), || self.release(End::Receive, Reservation::Mailbox(mailbox)));
         let mut parked = Ok(());
         loop {
             let mut state = self.state.lock();
@@ -174,7 +170,6 @@ impl<T> Rendezvous<T> {
             let unpaired = receivers.is_in_line(mailbox);
             let gives_up = unpaired && (disconnected || parked.is_err());
             if gives_up || !matches!(receivers[mailbox].holds, Holds::Nothing) {
-                removed.set(true);
                 return match receivers.remove(mailbox).holds {
                     Holds::Message(message) => Ok(Some(message)),
                     Holds::Nothing if disconnected => Err(Failure::Disconnected),
@@ -183,8 +178,8 @@ impl<T> Rendezvous<T> {
             }
             receivers.rearm(mailbox, || waiter.waker());
             drop(state);
-            parked =
-                waiter.park(if unpaired { limit } else { Limit::NONE }.on(End::Receive.awaited().at(self)));
+            let limit = if unpaired { limit } else { Limit::NONE }.on(End::Receive.awaited().at(self));
+            parked = waiter.in_line(withdraw, || waiter.park(limit));
         }
     }
 
@@ -228,19 +223,22 @@ impl<T> Rendezvous<T> {
     /// Waits until a paired mailbox has its message. If its sender walked away, this removes it.
     pub(super) fn await_message(&self, mailbox: Key) -> bool {
         let waiter = Waiter::current();
-        let leave = Defer(|| self.release(End::Receive, Reservation::Mailbox(mailbox)));
-        let filled = waiter.until(Limit::NONE.on(End::Receive.awaited().at(self)), || {
+        let leave = || self.release(End::Receive, Reservation::Mailbox(mailbox));
+        let settled = || {
             let receivers = &mut self.state.lock().lines[RECEIVERS];
             if matches!(receivers[mailbox].holds, Holds::Nothing) {
                 receivers.rearm(mailbox, || waiter.waker());
                 return None;
             }
             Some(matches!(receivers[mailbox].holds, Holds::Message(_)))
-        });
-        if filled == Ok(true) {
-            mem::forget(leave);
+        };
+        let filled = waiter
+            .in_line(leave, || waiter.until(Limit::NONE.on(End::Receive.awaited().at(self)), settled))
+            == Ok(true);
+        if !filled {
+            leave();
         }
-        filled == Ok(true)
+        filled
     }
 
     pub(super) fn finish_receive(&self, reservation: Reservation) -> Option<T> {

@@ -2,7 +2,7 @@
 //! caller then completes it. That is what lets a send's message be made only if it is chosen.
 
 use crate::scheduler::Awaited;
-use crate::sys::Defer;
+
 use crate::wait::queue::Key;
 use crate::wait::{self, Limit, Stop, Waiter};
 use std::cell::{OnceCell, RefCell};
@@ -37,7 +37,8 @@ pub(crate) trait Selectable {
     /// Arranges for the bid's waker to be woken when this may be ready.
     fn enlist(&self, bid: &Bid<'_>) -> Place<'_>;
 
-    /// Undoes a `Place::Line`. Returns a reservation if a partner has `chosen` this one meanwhile.
+    /// Undoes a `Place::Line`. Returns a reservation if one has been made for it meanwhile, as it
+    /// has if a partner has `chosen` this arm.
     fn delist(&self, _: Key, _chosen: bool) -> Option<Reservation> {
         None
     }
@@ -108,6 +109,8 @@ pub(crate) struct Bid<'a> {
     /// Made only if a rendezvous asks. `None` for a select that only watches for readiness.
     choice: Option<&'a OnceCell<Arc<Choice>>>,
     position: usize,
+    /// It has been woken before, and found nothing left to take.
+    pub(super) overtaken: bool,
 }
 
 /// Who stands in a rendezvous's line.
@@ -195,10 +198,12 @@ fn choose<'a>(
     }
     let (limit, waiter) =
         (limit.ok_or(Stop::TimedOut)?.on(Awaited::Select.with(arms.len())), Waiter::current());
+    let mut overtaken = false;
     loop {
-        if let Some(chosen) = wait_once(arms, &waiter, limit, commits, attempt)? {
+        if let Some(chosen) = wait_once(arms, &waiter, limit, (commits, overtaken), attempt)? {
             return Ok(chosen);
         }
+        overtaken = commits;
     }
 }
 
@@ -207,7 +212,7 @@ fn wait_once<'a>(
     arms: &[Arm<'a>],
     waiter: &Waiter,
     limit: Limit,
-    commits: bool,
+    (commits, overtaken): (bool, bool),
     attempt: fn(&Arm<'a>) -> Option<Reservation>,
 ) -> Result<Option<(Arm<'a>, Reservation)>, Stop> {
     let (choice, places) = (OnceCell::<Arc<Choice>>::new(), RefCell::new(Vec::with_capacity(arms.len())));
@@ -219,23 +224,21 @@ fn wait_once<'a>(
             .err()
             .filter(|&chosen| chosen != CLOSED)
     };
-    let withdraw = || {
-        let (chosen, mut paired) = (close(), None);
+    // Keeps one reservation, and releases any others. A partner's choice cannot be undone.
+    let withdraw = |mut kept: Option<(Arm<'a>, Reservation)>| {
+        let chosen = close();
         for (position, place) in places.take().into_iter().enumerate() {
-            if let Place::Line(key) = place {
-                let arm: Arm<'a> = arms[position];
-                paired = paired
-                    .or(arm.end.delist(key, chosen == Some(position)).map(|reservation| (arm, reservation)));
-            }
+            let (arm, is_chosen): (Arm<'a>, _) = (arms[position], chosen == Some(position));
+            let Place::Line(key) = place else { continue };
+            let found = arm.end.delist(key, is_chosen).map(|reservation| (arm, reservation));
+            release(if is_chosen || kept.is_none() { std::mem::replace(&mut kept, found) } else { found });
         }
-        paired
+        kept
     };
-    let _if_unwound =
-        Defer(|| withdraw().into_iter().for_each(|(arm, reservation)| arm.end.release(reservation)));
 
     let (mut ready, mut wake_at) = (false, limit.deadline);
     for (position, arm) in arms.iter().enumerate() {
-        let place = arm.end.enlist(&Bid { waiter, choice: commits.then_some(&choice), position });
+        let place = arm.end.enlist(&Bid { waiter, choice: commits.then_some(&choice), position, overtaken });
         match place {
             Place::Ready => ready = true,
             Place::At(time) => wake_at = wait::earlier(wake_at, time),
@@ -246,14 +249,22 @@ fn wait_once<'a>(
             break;
         }
     }
-    let parked = if ready { Ok(()) } else { waiter.park(Limit { deadline: wake_at, ..limit }) };
+    let parked = if ready {
+        Ok(())
+    } else {
+        waiter.in_line(|| release(withdraw(None)), || waiter.park(Limit { deadline: wake_at, ..limit }))
+    };
 
     // Reserve before leaving the lines, so that a turn is passed on only if it is really unused.
     let reserved =
         close().is_none().then(|| arms.iter().find_map(|arm| Some((*arm, attempt(arm)?)))).flatten();
-    match (withdraw().or(reserved), parked) {
+    match (withdraw(reserved), parked) {
         (Some(chosen), _) => Ok(Some(chosen)),
         (None, Err(Stop::TimedOut)) if wake_at != limit.deadline => Ok(None),
         (None, parked) => parked.map(|()| None),
     }
+}
+
+fn release(reserved: Option<(Arm<'_>, Reservation)>) {
+    reserved.into_iter().for_each(|(arm, reservation)| arm.end.release(reservation));
 }

@@ -5,6 +5,7 @@ use crate::scheduler::{Active, Awaited, Cause};
 use crate::sys::descriptor::MAX_SLICES;
 use crate::wait::{self, DEAF_INTERVAL, Limit, Stop, Waiter, cancel};
 use greenroom_netpoll::{Direction, Source, Tick, Waiting, poll_descriptors};
+use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::*};
@@ -178,7 +179,12 @@ impl<T: AsFd> Evented<T> {
         }) {
             // `close` wakes only those who had enlisted.
             Some(Ok(true)) => {
-                self.check_open().map(|()| Waiter::Task.park(limit.on(self.cause(direction))))?
+                self.check_open()?;
+                let waiting = RefCell::new(waiting);
+                Waiter::Task.in_line(
+                    || waiting.borrow_mut().leave(),
+                    || Waiter::Task.park(limit.on(self.cause(direction))),
+                )
             }
             Some(Ok(false)) => limit.check().map(drop),
             Some(Err(error)) => return Err(error),

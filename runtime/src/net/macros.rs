@@ -37,7 +37,8 @@ macro_rules! socket_basics {
             }
 
             /// Converts to std's type, with the same mode and timeouts. While other handles exist
-            /// that takes a new descriptor, which can fail.
+            /// that takes a new descriptor, which can fail, and a listener's is then non-blocking like
+            /// the one that it duplicates.
             pub fn into_std(self) -> std::io::Result<$std> {
                 self.0.into_std()
             }

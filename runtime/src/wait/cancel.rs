@@ -23,12 +23,29 @@ thread_local! {
 struct Carried {
     deadline: Option<Instant>,
     has_token: bool,
+    shield: Shield,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shield {
+    None,
+    /// What a task inherits from a `Full` one. Its own `JoinHandle::cancel` still reaches it.
+    FromShutdown,
     /// Hides `JoinHandle::cancel` and the runtime's shutdown.
-    shielded: bool,
+    Full,
+    /// The same, inside a blocking call. Tasks do not inherit it.
+    BlockingCall,
+}
+
+impl Shield {
+    #[inline]
+    fn hides_cancel(self) -> bool {
+        matches!(self, Self::Full | Self::BlockingCall)
+    }
 }
 
 impl Carried {
-    const NOTHING: Self = Self { deadline: None, has_token: false, shielded: false };
+    const NOTHING: Self = Self { deadline: None, has_token: false, shield: Shield::None };
 
     #[inline]
     fn during<R>(self, f: impl FnOnce() -> R) -> R {
@@ -128,7 +145,12 @@ fn with_optional_deadline<R>(deadline: Option<Instant>, f: impl FnOnce() -> R) -
 /// deadline or token set inside `f` works as usual.
 #[inline]
 pub fn shield<R>(f: impl FnOnce() -> R) -> R {
-    Carried { shielded: true, ..Carried::NOTHING }.during(f)
+    Carried { shield: Shield::Full, ..Carried::NOTHING }.during(f)
+}
+
+#[inline]
+pub(crate) fn shield_blocking_call<R>(f: impl FnOnce() -> R) -> R {
+    Carried { shield: Shield::BlockingCall, ..Carried::NOTHING }.during(f)
 }
 
 /// The deadline that the task carries, for code that has to pass it on.
@@ -182,7 +204,12 @@ impl Inheritance {
 
     /// Runs an heir, at the start of its task.
     pub(crate) fn run<R>(&self, f: impl FnOnce() -> R) -> R {
-        Carried { has_token: false, ..self.carried }.during(|| self.token.run(f))
+        let shield = if matches!(self.carried.shield, Shield::Full | Shield::FromShutdown) {
+            Shield::FromShutdown
+        } else {
+            Shield::None
+        };
+        Carried { has_token: false, shield, ..self.carried }.during(|| self.token.run(f))
     }
 
     /// Runs `f` in the task that is inherited from, and meanwhile passes on its `JoinHandle::cancel`.
@@ -202,7 +229,7 @@ impl Inheritance {
         }
 
         Active::with(|active| {
-            let Some(active) = active.filter(|_| !CARRIED.get().shielded) else { return f() };
+            let Some(active) = active.filter(|_| !CARRIED.get().shield.hides_cancel()) else { return f() };
             let job = active.job();
             let mut outer = job.listener();
             let next = outer.clone().unwrap_or_else(|| active.waker());
@@ -231,14 +258,17 @@ pub(crate) fn current_token() -> Option<CancelToken> {
 pub(crate) fn check() -> Result<Option<Instant>, Cancelled> {
     let carried = CARRIED.get();
     let from_outside = |active: &Active<'_>| {
-        if active.scheduler().phase() != Phase::Running {
+        if carried.shield == Shield::None && active.scheduler().phase() != Phase::Running {
             return Some(Cancelled::Shutdown);
         }
         active.job().has(Signal::Cancelled).then_some(Cancelled::Requested)
     };
-    let cause = Active::with(|active| active.filter(|_| !carried.shielded).and_then(from_outside))
-        .or_else(|| with_attached(|attached| attached.token.is_cancelled())?.then_some(Cancelled::Requested))
-        .or_else(|| (carried.deadline? <= Instant::now()).then_some(Cancelled::Deadline));
+    let cause =
+        Active::with(|active| active.filter(|_| !carried.shield.hides_cancel()).and_then(from_outside))
+            .or_else(|| {
+                with_attached(|attached| attached.token.is_cancelled())?.then_some(Cancelled::Requested)
+            })
+            .or_else(|| (carried.deadline? <= Instant::now()).then_some(Cancelled::Deadline));
     cause.map_or(Ok(carried.deadline), |cause| Err(deliver(cause)))
 }
 
@@ -256,7 +286,7 @@ fn deliver(cause: Cancelled) -> Cancelled {
 /// Has cancellation wake `waiter`. Check for it afterwards.
 #[inline]
 pub(super) fn subscribe(waiter: &Waiter) {
-    if !CARRIED.get().shielded {
+    if !CARRIED.get().shield.hides_cancel() {
         Active::with(|active| {
             active.inspect(|active| active.job().ensure_listener(|| active.waker())).map(drop)
         });
@@ -271,7 +301,7 @@ pub(super) fn subscribe(waiter: &Waiter) {
 pub(crate) fn unwind_if_shutting_down() {
     #[cold]
     fn unwind() {
-        if cfg!(panic = "unwind") && !CARRIED.get().shielded && !thread::panicking() {
+        if cfg!(panic = "unwind") && CARRIED.get().shield == Shield::None && !thread::panicking() {
             panic::resume_unwind(Box::new(ShutDown));
         }
     }

@@ -27,6 +27,13 @@ impl Event {
         Listener { event: self, waiter, key }
     }
 
+    fn withdraw(&self, key: Key) {
+        let mut queue = self.0.lock();
+        let next = if queue.is_in_line(key) { None } else { queue.pop() };
+        queue.remove(key);
+        unlock_and_wake(queue, next);
+    }
+
     pub(crate) fn notify_one(&self) {
         let mut queue = self.0.lock();
         let waker = queue.pop();
@@ -54,14 +61,13 @@ impl Event {
 
 impl Listener<'_> {
     pub(crate) fn wait(mut self, limit: Limit) -> Result<(), Stop> {
-        let key = self.key.expect("asked only once");
+        let key = self.key.take().expect("asked only once");
         loop {
-            let parked = self.waiter.park(limit);
+            let parked = self.waiter.in_line(|| self.event.withdraw(key), || self.waiter.park(limit));
             let mut queue = self.event.0.lock();
             let notified = !queue.is_in_line(key);
             if notified || parked.is_err() {
                 queue.remove(key);
-                self.key = None;
                 return if notified { Ok(()) } else { parked };
             }
         }
@@ -70,10 +76,6 @@ impl Listener<'_> {
 
 impl Drop for Listener<'_> {
     fn drop(&mut self) {
-        let Some(key) = self.key else { return };
-        let mut queue = self.event.0.lock();
-        let next = if queue.is_in_line(key) { None } else { queue.pop() };
-        queue.remove(key);
-        unlock_and_wake(queue, next);
+        self.key.into_iter().for_each(|key| self.event.withdraw(key));
     }
 }

@@ -1,8 +1,8 @@
 //! Waiting, written once. Everything that waits hands out a [`Waiter`]'s waker, then loops: it looks
 //! at its condition and parks. A task gives up its thread; a plain thread blocks.
 //!
-//! A park can end for no reason, and can unwind when the runtime shuts down. So each wait keeps its
-//! place in a guard, whose destructor withdraws it.
+//! A park can end for no reason, and can unwind when the runtime shuts down. So a wait that
+//! stands in a line says how to withdraw it: see [`Waiter::in_line`].
 
 pub(crate) mod cancel;
 pub(crate) mod event;
@@ -152,17 +152,17 @@ impl Waiter {
         }
     }
 
-    /// As `park`, for a waiter that stands in a line which others share. If the task is unwound, or
+    /// Runs `wait` for a waiter that stands in a line which others share. If the task is unwound, or
     /// abandoned by its runtime, `withdraw` takes it out and passes on any turn that it was given.
     #[inline]
-    pub(crate) fn park_in_line(&self, limit: Limit, withdraw: impl Fn()) -> Result<(), Stop> {
+    pub(crate) fn in_line<R>(&self, withdraw: impl Fn(), wait: impl FnOnce() -> R) -> R {
         let if_unwound = Defer(&withdraw);
-        let parked = match self {
-            Self::Task => with_task(|active| active.lending_withdrawal(&mut &withdraw, || self.park(limit))),
-            _ => self.park(limit),
+        let result = match self {
+            Self::Task => with_task(|active| active.lending_withdrawal(&mut &withdraw, wait)),
+            _ => wait(),
         };
         std::mem::forget(if_unwound);
-        parked
+        result
     }
 
     /// Parks until `condition` gives a value.

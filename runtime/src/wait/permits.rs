@@ -8,7 +8,7 @@
 use super::queue::{Key, WaitQueue, unlock_and_wake};
 use super::{Limit, Stop, Waiter};
 use crate::scheduler::Awaited;
-use crate::sys::{Defer, Lock};
+use crate::sys::Lock;
 use std::hint;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::task::Waker;
@@ -80,15 +80,17 @@ impl Permits {
         }
         let waiter = Waiter::current();
         let key = self.line.lock().push(waiter.waker(), count);
-        let _leave = Defer(|| self.leave(key));
         let mut first_since = None;
-        waiter.until(limit.on(awaited.at(self)), || {
+        let attempt = || {
             let mut line = self.line.lock();
             line.rearm(key, || waiter.waker());
             let is_first = line.first() == Some(key);
             let starving = is_first && first_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
             (is_first && self.take_or_sleep(count, starving)).then_some(())
-        })
+        };
+        let waited = waiter.in_line(|| self.leave(key), || waiter.until(limit.on(awaited.at(self)), attempt));
+        self.leave(key);
+        waited
     }
 
     /// The first in line's attempt. Failing and falling asleep are one step, so no release is missed.

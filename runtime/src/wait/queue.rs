@@ -40,11 +40,19 @@ impl<P> WaitQueue<P> {
     /// Adds an entry at the back of the line.
     #[inline]
     pub(crate) fn push(&mut self, waker: Waker, payload: P) -> Key {
-        let previous = self.ends.previous;
-        let key =
-            self.add(Entry { links: Some(Links { previous, next: None }), waker: Some(waker), payload });
-        self.links(previous).next = Some(key);
-        self.ends.previous = Some(key);
+        self.insert(Links { previous: self.ends.previous, next: None }, waker, payload)
+    }
+
+    /// Adds an entry at the front of the line.
+    pub(crate) fn push_front(&mut self, waker: Waker, payload: P) -> Key {
+        self.insert(Links { previous: None, next: self.ends.next }, waker, payload)
+    }
+
+    #[inline]
+    fn insert(&mut self, links: Links, waker: Waker, payload: P) -> Key {
+        let key = self.add(Entry { links: Some(links), waker: Some(waker), payload });
+        self.links(links.previous).next = Some(key);
+        self.links(links.next).previous = Some(key);
         key
     }
 
