@@ -85,11 +85,12 @@ impl Threads {
 
     /// Releases the threads that are gone, and returns whether more are on their way out.
     pub(super) fn reap(&self) -> bool {
-        let mut leaving = std::mem::take(&mut self.state.lock().leaving);
-        leaving.extract_if(.., |(_, thread)| thread.is_gone()).for_each(|(role, _)| self.release(role));
-        let mut state = self.state.lock();
-        state.leaving.append(&mut leaving);
-        !state.leaving.is_empty()
+        let State { census, leaving } = &mut *self.state.lock();
+        for (role, _) in leaving.extract_if(.., |(_, thread)| thread.is_gone()) {
+            *census.count(role) -= 1;
+            self.note(census);
+        }
+        !leaving.is_empty()
     }
 
     pub(super) fn note_count(&self) {

@@ -90,12 +90,12 @@ fn task_frames(rendered: &str) -> String {
         }
     }
     frames.retain(|frame| !frame.is_glue());
-    frames.truncate(
-        frames.iter().position(|frame| frame.is_in_greenroom("scheduler/job")).unwrap_or(frames.len()),
-    );
-    let parked = frames.iter().position(|frame| frame.is_in_greenroom("wait")).unwrap_or(0);
-    let inside = frames[parked..].iter().take_while(|frame| frame.is_in_greenroom("")).count();
-    let frames = &frames[parked + inside.saturating_sub(1)..];
+    let position =
+        |frames: &[Frame<'_>], module| frames.iter().position(|frame| frame.is_in_greenroom(module));
+    let frames = &frames[position(&frames, "wait").unwrap_or(0)..];
+    let frames = &frames[..position(frames, "scheduler/job").unwrap_or(frames.len())];
+    let inside = frames.iter().take_while(|frame| frame.is_in_greenroom("")).count();
+    let frames = &frames[inside.saturating_sub(1)..];
 
     let show = |Frame { name, place }: &Frame<'_>| {
         // Type arguments can run to thousands of characters.
