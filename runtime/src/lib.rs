@@ -33,6 +33,7 @@ pub mod diagnostics;
 pub mod fs;
 pub mod io;
 pub mod net;
+pub mod process;
 pub mod signal;
 
 pub mod channel;

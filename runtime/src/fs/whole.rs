@@ -27,8 +27,8 @@ pub fn read_to_string<P: AsRef<Path>>(path: P) -> io::Result<String> {
 fn read_whole(mut file: &File) -> io::Result<Vec<u8>> {
     let (mut page, mut bytes) = ([0; PAGE], Vec::new());
     // The page cache gives whole pages or nothing, so a read that stops inside one has met the end.
-    // What may stop anywhere refuses this call: pipes and terminals for the offset, and `/proc`,
-    // `/sys` and FUSE for the flag.
+    // What may stop anywhere refuses this call: pipes and terminals for the offset, and
+    // generated files, as in `/proc`, for the flag.
     match descriptor::read(file.as_fd(), &mut [IoSliceMut::new(&mut page)], 0, libc::RWF_NOWAIT) {
         Ok(length @ 1..PAGE) => return Ok(page[..length].to_vec()),
         Ok(_) => {}

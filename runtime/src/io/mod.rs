@@ -1,17 +1,26 @@
 //! Input and output, with the API of [`std::io`]. What never waits is std's own.
 
+mod census;
 mod duplex;
 mod evented;
 pub(crate) mod macros;
 mod origin;
 pub(crate) mod pipe;
+mod pollable;
+mod stdin;
+mod stdout;
 mod watch;
 
+pub use census::{DescriptorGroup, DescriptorKind, OpenDescriptors, open_descriptors};
 pub use duplex::{Duplex, copy_bidirectional};
 pub use pipe::{PipeReader, PipeWriter, pipe};
+pub use pollable::Pollable;
 pub use std::io::*;
+pub use stdin::{Stdin, StdinLock, stdin};
+pub use stdout::{Stderr, StderrLock, Stdout, StdoutLock, stderr, stdout};
 pub use watch::readable;
 
+pub(crate) use duplex::both;
 pub(crate) use evented::{Evented, Patience};
 pub(crate) use origin::{Origin, Site};
 pub(crate) use watch::readable_part;

@@ -1,7 +1,7 @@
 //! Which line opened each descriptor, in a table of atomics that is indexed by its number.
 
 use crossbeam_utils::atomic::AtomicCell;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::panic::Location;
 use std::sync::OnceLock;
 
@@ -24,6 +24,10 @@ impl Origin {
         let new_page = || (0..PAGE).map(|_| Slot::new(None)).collect();
         let slot = TABLE.get(number / PAGE).map(|page| &page.get_or_init(new_page)[number % PAGE]);
         Self(slot.inspect(|slot| slot.store(Some(site))))
+    }
+
+    pub(super) fn of(number: RawFd) -> Option<Site> {
+        TABLE.get(number as usize / PAGE)?.get()?[number as usize % PAGE].load()
     }
 }
 

@@ -56,7 +56,7 @@ impl End {
     }
 }
 
-/// Named pipes, and all pipes before Linux 6.4, refuse `RWF_NOWAIT`. Then the plain call is made once
+/// Named pipes, and all pipes on older kernels, refuse `RWF_NOWAIT`. Then the plain call is made once
 /// the pipe is ready, as a file call, since someone else may get there first and leave it to block.
 fn or_when_ready(
     outcome: io::Result<usize>,
@@ -65,7 +65,8 @@ fn or_when_ready(
     plain: impl FnOnce() -> io::Result<usize>,
 ) -> io::Result<usize> {
     match outcome {
-        Err(error) if error.kind() == ErrorKind::Unsupported => match descriptor::pending(fd, events) {
+        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => match descriptor::pending(fd, events)
+        {
             0 => Err(ErrorKind::WouldBlock.into()),
             _ => crate::fs::call(plain),
         },

@@ -28,6 +28,8 @@ mod macros;
 mod socket;
 mod tcp_listener;
 mod tcp_stream;
+mod udp;
+pub mod unix;
 
 pub use address::ToSocketAddrs;
 pub use std::net::{
@@ -35,3 +37,4 @@ pub use std::net::{
 };
 pub use tcp_listener::{Incoming, TcpListener};
 pub use tcp_stream::TcpStream;
+pub use udp::UdpSocket;

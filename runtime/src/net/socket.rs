@@ -8,6 +8,7 @@ use socket2::{SockAddr, SockRef, Type};
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -36,6 +37,11 @@ impl<T: AsFd + From<OwnedFd>> Socket<T> {
     pub(super) fn new(socket: T, site: Site) -> Arc<Self> {
         let (nonblocking, timeouts, listening) = Default::default();
         Arc::new(Self { io: Evented::new(socket, site), nonblocking, timeouts, listening })
+    }
+
+    #[track_caller]
+    pub(super) fn pair<S>((one, other): (T, T), wrap: fn(Arc<Self>) -> S) -> (S, S) {
+        (wrap(Self::new(one, Location::caller())), wrap(Self::new(other, Location::caller())))
     }
 
     /// For a socket with a past, whose settings it keeps.
@@ -160,6 +166,17 @@ impl<T: AsFd + From<OwnedFd>> Socket<T> {
     #[inline]
     pub(super) fn unless_closed(&self, count: usize) -> io::Result<usize> {
         if count == 0 { self.io.check_open().map(|()| 0) } else { Ok(count) }
+    }
+
+    pub(super) fn receive(&self, buffer: &mut [u8], flags: i32) -> io::Result<usize> {
+        self.unless_closed(
+            self.retry(Direction::Read, |socket| sys::socket::receive(socket.as_fd(), buffer, flags))?,
+        )
+    }
+
+    /// Sends a datagram to the peer.
+    pub(super) fn send(&self, datagram: &[u8]) -> io::Result<usize> {
+        self.retry(Direction::Write, |socket| sys::socket::send(socket.as_fd(), datagram))
     }
 
     #[inline]

@@ -4,7 +4,6 @@ use super::address::{ToSocketAddrs, try_each};
 use super::macros::{forward, socket_basics, socket_timeouts, stream_io};
 use super::socket::Socket;
 use crate::io::Patience;
-use crate::sys;
 use greenroom_netpoll::Direction;
 use std::io;
 use std::net::{self, Shutdown, SocketAddr};
@@ -42,8 +41,7 @@ impl TcpStream {
 
     /// Reads without consuming. Parks until there is something to read.
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        let peek = |stream: &net::TcpStream| sys::socket::receive(stream.as_fd(), buffer, libc::MSG_PEEK);
-        self.0.unless_closed(self.0.retry(Direction::Read, peek)?)
+        self.0.receive(buffer, libc::MSG_PEEK)
     }
 
     #[inline]

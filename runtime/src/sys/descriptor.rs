@@ -11,7 +11,7 @@ pub(crate) const MAX_SLICES: usize = libc::UIO_MAXIOV as usize;
 pub(crate) const HERE: i64 = -1;
 
 /// `preadv2`. With `RWF_NOWAIT` it does not block, whatever the descriptor's own flags say, and
-/// fails with `Unsupported` where the kernel cannot promise that.
+/// fails with `EOPNOTSUPP` where the kernel cannot promise that.
 #[inline]
 pub(crate) fn read(
     fd: BorrowedFd<'_>,
@@ -41,10 +41,50 @@ pub(crate) fn pending(fd: BorrowedFd<'_>, events: i16) -> i16 {
     entry.revents
 }
 
+/// Returns the setting that it replaced.
+pub(crate) fn set_nonblocking(fd: BorrowedFd<'_>, nonblocking: bool) -> io::Result<bool> {
+    // SAFETY: the call takes no pointers.
+    let old = check(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_GETFL) })?;
+    let new = if nonblocking { old | libc::O_NONBLOCK } else { old & !libc::O_NONBLOCK };
+    // SAFETY: as above.
+    check(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_SETFL, new) })?;
+    Ok(old & libc::O_NONBLOCK != 0)
+}
+
+/// Whether epoll takes the descriptor. Only trying tells: some files under `/proc` can be watched,
+/// and some devices cannot.
+pub(crate) fn is_pollable(fd: BorrowedFd<'_>) -> io::Result<bool> {
+    // SAFETY: the call takes no pointers, and returns a new descriptor.
+    let epoll = unsafe { own(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }?;
+    let mut event = libc::epoll_event { events: 0, u64: 0 };
+    // SAFETY: `event` is a live local.
+    match check(unsafe {
+        libc::epoll_ctl(epoll.as_raw_fd(), libc::EPOLL_CTL_ADD, fd.as_raw_fd(), &mut event)
+    }) {
+        Err(error) if error.raw_os_error() == Some(libc::EPERM) => Ok(false),
+        added => added.map(|_| true),
+    }
+}
+
+/// The `S_IFMT` bits of the descriptor's mode.
+pub(crate) fn file_type(fd: BorrowedFd<'_>) -> io::Result<libc::mode_t> {
+    // SAFETY: all zeroes is a valid `stat`.
+    let mut status: libc::stat = unsafe { std::mem::zeroed() };
+    // SAFETY: `status` is a live local.
+    check(unsafe { libc::fstat(fd.as_raw_fd(), &mut status) })?;
+    Ok(status.st_mode & libc::S_IFMT)
+}
+
 /// A non-blocking counter. Each write to it is an event for an edge-triggered epoll.
 pub(crate) fn eventfd() -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers, and returns a new descriptor.
     unsafe { own(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }
+}
+
+/// A descriptor that becomes readable when the process ends. Needs Linux 5.3.
+pub(crate) fn pidfd(pid: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointers, and returns a new descriptor.
+    unsafe { own(libc::syscall(libc::SYS_pidfd_open, pid, 0) as c_int) }
 }
 
 /// # Safety

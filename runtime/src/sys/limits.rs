@@ -7,6 +7,13 @@ use std::os::fd::{FromRawFd, OwnedFd};
 /// The descriptor table costs the kernel eight bytes a slot, so it is grown ahead only this far.
 const PREGROWN_DESCRIPTORS: u64 = 65_536;
 
+pub(crate) fn descriptor_limits() -> libc::rlimit {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is a live local. With that and a known resource the call cannot fail.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    limit
+}
+
 /// Raises the soft limit on open descriptors to the hard limit, and returns the new limit.
 ///
 /// Shells commonly start programs with a soft limit of 1,024, far below the hard one. This also
@@ -22,11 +29,9 @@ const PREGROWN_DESCRIPTORS: u64 = 65_536;
 /// # std::io::Result::Ok(())
 /// ```
 pub fn raise_descriptor_limit() -> io::Result<u64> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is a live local.
-    check(unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) })?;
+    let mut limit = descriptor_limits();
     limit.rlim_cur = limit.rlim_max;
-    // SAFETY: as above.
+    // SAFETY: `limit` is a live local.
     check(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) })?;
 
     let highest = limit.rlim_cur.min(PREGROWN_DESCRIPTORS) as libc::c_int - 1;

@@ -1,5 +1,6 @@
 //! Thin wrappers over Linux. Nothing here knows of tasks.
 
+pub(crate) mod census;
 pub(crate) mod clock;
 pub(crate) mod descriptor;
 pub(crate) mod futex;

@@ -5,6 +5,7 @@
 use super::check;
 use super::descriptor::MAX_SLICES;
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, c_int};
+use socket2::{SockAddr, SockRef};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -23,6 +24,26 @@ pub(crate) fn send(fd: BorrowedFd<'_>, buffer: &[u8]) -> io::Result<usize> {
         libc::send(fd.as_raw_fd(), buffer.as_ptr().cast(), buffer.len(), MSG_DONTWAIT | MSG_NOSIGNAL)
     };
     Ok(check(count)? as usize)
+}
+
+pub(crate) fn receive_from(
+    fd: BorrowedFd<'_>,
+    buffer: &mut [u8],
+    flags: c_int,
+) -> io::Result<(usize, SockAddr)> {
+    let (bytes, room) = (buffer.as_mut_ptr().cast(), buffer.len());
+    // SAFETY: the kernel writes at most `room` bytes, and an address together with its length.
+    unsafe {
+        SockAddr::try_init(|address, length| {
+            let count =
+                libc::recvfrom(fd.as_raw_fd(), bytes, room, flags | MSG_DONTWAIT, address.cast(), length);
+            Ok(check(count)? as usize)
+        })
+    }
+}
+
+pub(crate) fn send_to(fd: BorrowedFd<'_>, buffer: &[u8], address: &SockAddr) -> io::Result<usize> {
+    SockRef::from(&fd).send_to_with_flags(buffer, address, MSG_DONTWAIT | MSG_NOSIGNAL)
 }
 
 pub(crate) fn receive_vectored(fd: BorrowedFd<'_>, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {

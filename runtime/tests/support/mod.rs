@@ -115,3 +115,35 @@ impl Drop for DropGuard {
         self.0.fetch_add(1, SeqCst);
     }
 }
+
+/// Bytes in which a lost or repeated run shows.
+pub fn pattern(length: usize) -> Vec<u8> {
+    let cycle = Vec::from_iter(0..251);
+    let mut bytes = cycle.repeat(length.div_ceil(cycle.len()));
+    bytes.truncate(length);
+    bytes
+}
+
+/// Makes a named pipe in `folder`.
+pub fn fifo(folder: &std::path::Path) -> std::path::PathBuf {
+    let path = folder.join("fifo");
+    let name = std::ffi::CString::new(path.to_str().unwrap()).unwrap();
+    // SAFETY: `name` is a live C string.
+    assert_eq!(unsafe { libc::mkfifo(name.as_ptr(), 0o600) }, 0);
+    path
+}
+
+pub fn is_nonblocking(fd: &impl std::os::fd::AsFd) -> bool {
+    // SAFETY: the call takes no pointers.
+    unsafe {
+        libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&fd.as_fd()), libc::F_GETFL) & libc::O_NONBLOCK != 0
+    }
+}
+
+/// Lowers the limit on descriptors, and opens files until it is reached. For an isolated test.
+pub fn exhaust_descriptors(limit: u64) -> Vec<fs::File> {
+    let limits = libc::rlimit { rlim_cur: limit, rlim_max: limit };
+    // SAFETY: `limits` is a live local.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limits) }, 0);
+    std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect()
+}

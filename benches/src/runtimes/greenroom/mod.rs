@@ -1,5 +1,6 @@
 //! The workloads on greenroom, in modules by the part of it that they need.
 
+mod os;
 mod sync;
 mod tasks;
 mod tcp;
@@ -13,7 +14,7 @@ use crate::job::Job;
 use crate::measure::Report;
 
 /// A workload that none of these knows is shown as absent.
-const MODULES: &[Module] = &[sync::run, tasks::run, tcp::run];
+const MODULES: &[Module] = &[os::run, sync::run, tasks::run, tcp::run];
 
 type Module = fn(&Runtime, Job) -> Option<Report>;
 

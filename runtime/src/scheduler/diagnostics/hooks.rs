@@ -70,7 +70,7 @@ pub fn dump_on_sigquit() -> io::Result<()> {
         dumper.unpark();
     };
     // SAFETY: the handler makes two atomic writes and a futex call.
-    unsafe { signal_hook_registry::register(libc::SIGQUIT, request) }?;
+    std::mem::forget(unsafe { sys::signal::catch(libc::SIGQUIT, request) }?);
     *hooked = true;
     Ok(())
 }
