@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test program uses a different part")]
 
+pub mod crowd;
+pub mod kernel;
 pub mod mix;
 pub mod parking;
 

@@ -1,0 +1,192 @@
+//! When the OS refuses something, or a task runs off its stack.
+
+mod support;
+
+use greenroom::{Runtime, blocking, task};
+use std::os::unix::process::ExitStatusExt;
+use std::{fs, hint, thread};
+use support::crowd::*;
+use support::kernel::{refuse_guard_advice, with_limit};
+use support::{child_output, eventually, isolated, millis, open_descriptors, process_status, runtime};
+
+/// Runs `f` with too little address space left for a thread or a slab of stacks.
+fn without_address_space<T>(f: impl FnOnce() -> T) -> T {
+    with_limit(libc::RLIMIT_AS, (process_status("VmSize") + 512) * 1024, f)
+}
+
+#[track_caller]
+fn assert_reported_once(stderr: Option<String>, consequence: &str, cause: &str) {
+    let Some(stderr) = stderr else { return };
+    let reports: Vec<_> = stderr.lines().filter(|line| line.contains(consequence)).collect();
+    assert!(matches!(reports[..], [report] if report.contains(cause)), "{stderr}");
+}
+
+/// Runs `body` in a child process, which must die of `signal`. Returns its standard error.
+fn crash(signal: i32, body: impl FnOnce()) -> Option<String> {
+    let output = child_output(|_| (), || with_limit(libc::RLIMIT_CORE, 0, body))?;
+    assert_eq!(output.status.signal(), Some(signal), "{output:?}");
+    Some(String::from_utf8_lossy(&output.stderr).into_owned())
+}
+
+fn recurse(depth: u64) -> u64 {
+    let frame = hint::black_box([depth; 16]);
+    if frame[0] == u64::MAX { 0 } else { hint::black_box(recurse(depth + 1)) + frame[1] }
+}
+
+fn assert_overflow_names_the_task(prepare: fn(), overflow: fn() -> u64) {
+    let stderr = crash(libc::SIGABRT, || {
+        prepare();
+        let runtime = runtime(1);
+        let _neighbours = park_many(&runtime, 3);
+        _ = runtime.block_on(|| task::Builder::new().name("parser".into()).spawn(overflow).unwrap().join());
+    });
+    let site = format!("\"parser\" (spawned at {}", file!());
+    assert_reported_once(stderr.clone(), "stack overflow in task", &site);
+    assert_reported_once(stderr, "256 KiB", "task::Builder::stack_size");
+}
+
+#[test]
+fn a_stack_overflow_names_the_task() {
+    assert_overflow_names_the_task(|| (), || recurse(0));
+}
+
+#[test]
+fn a_stack_overflow_names_the_task_on_an_older_kernel() {
+    assert_overflow_names_the_task(refuse_guard_advice, || recurse(0));
+}
+
+#[test]
+fn a_stack_overflow_inside_blocking_names_the_task() {
+    assert_overflow_names_the_task(|| (), || blocking(|| recurse(0)));
+}
+
+#[test]
+fn a_stack_overflow_inside_as_os_thread_names_the_task() {
+    assert_overflow_names_the_task(|| (), || greenroom::as_os_thread(|| recurse(0)));
+}
+
+#[test]
+fn one_frame_larger_than_the_stack_does_not_jump_the_guard() {
+    assert_overflow_names_the_task(|| (), || hint::black_box(&[hint::black_box(1_u64); 100_000])[7]);
+}
+
+#[test]
+fn a_plain_threads_overflow_still_gets_stds_report() {
+    let stderr = crash(libc::SIGABRT, || {
+        let _runtime = runtime(1);
+        _ = thread::Builder::new().name("plain".into()).spawn(|| recurse(0)).unwrap().join();
+    });
+    assert_reported_once(stderr, "has overflowed its stack", "plain");
+}
+
+#[test]
+fn another_fault_in_a_task_is_not_called_an_overflow() {
+    let stderr = crash(libc::SIGSEGV, || {
+        // SAFETY: the page is mapped for this alone, and the write to it ends the process.
+        runtime(1).block_on(|| unsafe {
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+            libc::mmap(std::ptr::null_mut(), 1, libc::PROT_NONE, flags, -1, 0).cast::<u8>().write_volatile(1);
+        });
+    });
+    assert!(stderr.is_none_or(|stderr| !stderr.contains("overflow")));
+}
+
+#[test]
+fn when_threads_are_refused_work_goes_on_and_growth_resumes_later() {
+    let stderr = isolated(|| {
+        let (runtime, latch) = (runtime(2), Latch::default());
+        unpark_all(park_many(&runtime, 40));
+        let threads = runtime.stats().threads.total;
+        let held = without_address_space(|| {
+            join_all(spawn_many(&runtime, 20, |_| blocking(|| thread::sleep(millis(2)))));
+            let held = spawn_held(&runtime, 20, &latch, |latch| blocking(|| latch.block()));
+            eventually("every worker is held", || runtime.stats().blocking.running == threads - 1);
+            thread::sleep(millis(20));
+            assert_eq!(runtime.stats().blocking.running, threads - 1);
+            held
+        });
+        eventually("growth resumes", || runtime.stats().blocking.running == 20);
+        latch.open();
+        join_all(held);
+    });
+    assert_reported_once(stderr, "going on with the threads that there are", "ulimit -v");
+}
+
+#[test]
+fn when_stacks_are_refused_tasks_wait_for_one_and_growth_resumes_later() {
+    let stderr = isolated(|| {
+        let runtime = runtime(2);
+        assert_serves(&runtime);
+        let parked = without_address_space(|| {
+            let sleepers = spawn_many(&runtime, 300, |n| (greenroom::sleep(millis(5)), n));
+            assert!(join_all(sleepers).into_iter().map(|((), n)| n).eq(0..300));
+            let parked = spawn_many(&runtime, 300, |_| task::park());
+            eventually("most have no stack", || runtime.stats().queues.stackless > 150);
+            parked
+        });
+        await_parked(&runtime, 300);
+        unpark_all(parked);
+    });
+    assert_reported_once(stderr, "out of stacks", "ulimit -v");
+}
+
+#[test]
+fn on_an_older_kernel_the_limit_on_mappings_is_named_and_loses_no_task() {
+    let setting = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
+    let mappings: usize = setting.trim().parse().unwrap();
+    // Some distributions raise the limit beyond what a test should fill.
+    let (count, reachable) = if mappings < 70_000 { (mappings / 2, true) } else { (1000, false) };
+    let stderr = isolated(|| {
+        refuse_guard_advice();
+        let runtime = runtime(2);
+        let tasks = spawn_many(&runtime, count, |_| task::park());
+        eventually("each is parked or has no stack", || {
+            let stats = runtime.stats();
+            stats.tasks.parked > count * 3 / 4 && stats.tasks.parked + stats.queues.stackless == count
+        });
+        assert_eq!(unpark_all(tasks).len(), count);
+        // Retiring so many stacks is slow, and is tested elsewhere.
+        std::mem::forget(runtime);
+    });
+    assert_reported_once(stderr.filter(|_| reachable), "out of stacks", "vm.max_map_count");
+}
+
+#[test]
+fn a_runtime_that_cannot_start_says_why_and_a_later_one_can() {
+    isolated(|| {
+        let build = || Runtime::builder().processors(2).build();
+        let error = without_address_space(build).unwrap_err().to_string();
+        assert!(error.contains("ulimit -v"), "{error}");
+        let descriptors = open_descriptors();
+        let error = with_limit(libc::RLIMIT_NOFILE, descriptors, build).unwrap_err().to_string();
+        assert!(error.contains("netpoller") && error.contains("Too many open files"), "{error}");
+        assert_eq!(open_descriptors(), descriptors);
+        assert_serves(&build().unwrap());
+    });
+}
+
+#[test]
+fn blocked_tasks_are_handed_off_with_no_descriptor_left_to_read_proc() {
+    isolated(|| {
+        let runtime = runtime(1);
+        let barrier = std::sync::Arc::new(std::sync::Barrier::new(4));
+        let leaders = with_limit(libc::RLIMIT_NOFILE, 3, || {
+            join_all(spawn_many(&runtime, 4, move |_| barrier.wait().is_leader()))
+        });
+        assert!(leaders.contains(&true));
+    });
+}
+
+#[test]
+fn raise_descriptor_limit_lifts_the_soft_limit() {
+    isolated(|| {
+        with_limit(libc::RLIMIT_NOFILE, 32, || {
+            let open_many = || (0..64).map(|_| fs::File::open("/dev/null")).collect::<Result<Vec<_>, _>>();
+            let descriptors = open_descriptors();
+            assert!(open_many().is_err());
+            assert!(greenroom::raise_descriptor_limit().unwrap() > 64);
+            assert!(open_many().is_ok());
+            assert_eq!(open_descriptors(), descriptors);
+        });
+    });
+}

@@ -1,0 +1,90 @@
+//! Asking the kernel about this process, and lowering its limits. Most of it needs a child process.
+
+use super::{eventually, millis, process_status};
+use std::{fs, io, mem, thread};
+
+/// The OS thread that the caller is on at this moment.
+pub fn kernel_thread() -> i64 {
+    // SAFETY: the call takes no arguments.
+    unsafe { libc::syscall(libc::SYS_gettid) }
+}
+
+pub fn threads() -> usize {
+    process_status("Threads")
+}
+
+/// The most threads that the process is seen to have until `done`.
+pub fn peak_threads_until(mut done: impl FnMut() -> bool) -> usize {
+    let mut peak = threads();
+    while !done() {
+        peak = peak.max(threads());
+        thread::sleep(millis(1) / 10);
+    }
+    peak
+}
+
+/// Resident memory and page tables, in bytes.
+pub fn memory() -> usize {
+    (process_status("VmRSS") + process_status("VmPTE")) * 1024
+}
+
+/// Waits for a third of a second in which no other thread runs at all.
+#[track_caller]
+pub fn assert_goes_quiet() {
+    assert_goes_quiet_despite(|| ());
+}
+
+/// As `assert_goes_quiet`, with `stimulus` in that time.
+#[track_caller]
+pub fn assert_goes_quiet_despite(mut stimulus: impl FnMut()) {
+    let own = kernel_thread().to_string();
+    let activity = || -> Vec<String> {
+        let others =
+            fs::read_dir("/proc/self/task").unwrap().flatten().filter(|entry| entry.file_name() != *own);
+        let statuses = others.filter_map(|entry| fs::read_to_string(entry.path().join("status")).ok());
+        let tells = |line: &&str| line.starts_with("State") || line.contains("ctxt_switches");
+        statuses.map(|status| status.lines().filter(tells).collect()).collect()
+    };
+    eventually("the process goes quiet", || {
+        let before = activity();
+        stimulus();
+        thread::sleep(millis(333));
+        activity() == before && !before.iter().any(|thread| thread.contains("running"))
+    });
+}
+
+/// Runs `f` under a lower soft limit.
+pub fn with_limit<T>(resource: libc::__rlimit_resource_t, soft: usize, f: impl FnOnce() -> T) -> T {
+    // SAFETY: the limit is a live value.
+    let set = |limit: libc::rlimit| assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
+    let mut before = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `before` is a live local.
+    assert_eq!(unsafe { libc::getrlimit(resource, &mut before) }, 0);
+    set(libc::rlimit { rlim_cur: soft as u64, ..before });
+    let result = f();
+    set(before);
+    result
+}
+
+/// Makes this thread, and those that it starts, see a kernel from before `MADV_GUARD_INSTALL`.
+pub fn refuse_guard_advice() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
+    const MADV_GUARD_INSTALL: u32 = 102;
+    let step = |code: u32, k: u32, skip: u8| sock_filter { code: code as u16, jt: 0, jf: skip, k };
+    let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0);
+    let mut steps = [
+        load(mem::offset_of!(seccomp_data, nr)),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_madvise as u32, 3),
+        load(mem::offset_of!(seccomp_data, args) + 2 * size_of::<u64>()),
+        step(BPF_JMP | BPF_JEQ, MADV_GUARD_INSTALL, 1),
+        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EINVAL as u32, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: `program` points to `len` live steps.
+    let installed = unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_u64, 0_u64, 0_u64, 0_u64) == 0
+            && libc::prctl(libc::PR_SET_SECCOMP, u64::from(libc::SECCOMP_MODE_FILTER), &program) == 0
+    };
+    assert!(installed, "cannot install the filter: {}", io::Error::last_os_error());
+}
