@@ -266,7 +266,9 @@ impl Scheduler {
             return Ok(false);
         };
         let scheduler = Arc::clone(self);
-        let started = sys::thread::spawn(c"greenroom", move || search::run(scheduler, poller, processor));
+        let started = sys::thread::spawn(c"greenroom", move || {
+            overflow::watch_worker(&scheduler, || search::run(Arc::clone(&scheduler), poller, processor));
+        });
         started.inspect_err(|_| self.threads.release(Role::Worker)).map(|()| true)
     }
 

@@ -144,6 +144,16 @@ impl Pool {
         self.register.lock().iter().filter_map(|(_, fiber)| fiber.clone()).collect()
     }
 
+    /// Does not allocate, so a signal handler may call it.
+    pub(super) fn find(&self, wanted: impl Fn(&Fiber) -> bool) -> Option<Arc<Fiber>> {
+        self.register
+            .lock()
+            .iter()
+            .filter_map(|(_, fiber)| fiber.as_ref())
+            .find(|fiber| wanted(fiber))
+            .cloned()
+    }
+
     /// Those with these keys, or `None` if the keys are past the last.
     pub(super) fn fibers_in(&self, keys: Range<usize>) -> Option<Vec<Arc<Fiber>>> {
         let register = self.register.lock();
