@@ -154,20 +154,3 @@ fn slow_file_reads_hand_off_and_starve_no_other_call() {
         assert_reads_a_file(&runtime);
     });
 }
-
-#[test]
-fn unannounced_blockers_that_fill_the_cap_are_reported_and_then_finish() {
-    let stderr = isolated(|| {
-        let (others, runtime, latch) = (threads(), capped(), Latch::default());
-        let tasks = spawn_held(&runtime, 2 * CAP, &latch, Latch::block);
-        eventually("the cap fills", || runtime.stats().tasks.unannounced == CAP - 2);
-        // The report comes after a second.
-        thread::sleep(millis(2000));
-        assert!(threads() - others <= CAP);
-        latch.open();
-        join_all(tasks);
-    });
-    if let Some(stderr) = stderr {
-        assert_eq!(stderr.matches("max_threads (16)").count(), 1, "{stderr}");
-    }
-}

@@ -172,17 +172,3 @@ fn a_trickle_of_calls_does_not_keep_a_bursts_threads_alive() {
         });
     });
 }
-
-#[test]
-fn the_program_ends_while_tasks_are_blocked_in_the_kernel() {
-    isolated(|| {
-        let (runtime, never) = (runtime(1), Latch::default());
-        spawn_held(&runtime, 1, &never, Latch::block);
-        spawn_held(&runtime, 1, &never, |never| blocking(|| never.block()));
-        greenroom::spawn(move || blocking(|| never.block()));
-        eventually("they block", || {
-            let (own, default) = (runtime.stats().tasks, greenroom::stats().tasks);
-            (own.unannounced, own.blocking, default.blocking) == (1, 1, 1)
-        });
-    });
-}

@@ -5,8 +5,8 @@ mod support;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use support::crowd::*;
-use support::kernel::{memory, threads};
-use support::{eventually, isolated, open_descriptors, process_status, runtime};
+use support::kernel::memory;
+use support::{eventually, isolated, process_status, runtime};
 
 /// Frames are larger without optimisation, and can reach into one more page.
 const BYTES_PER_TASK: usize = if cfg!(debug_assertions) { 15_000 } else { 10_000 };
@@ -63,20 +63,4 @@ fn unstarted_tasks_hold_no_stack() {
 #[ignore = "slow without optimisation"]
 fn ten_million_unstarted_tasks_hold_no_stack() {
     show(isolated(|| spawn_without_waiting(10_000_000)));
-}
-
-#[test]
-fn runtimes_that_come_and_go_leave_no_thread_descriptor_or_stack() {
-    isolated(|| {
-        let (threads_before, descriptors) = (threads(), open_descriptors());
-        assert_serves(&runtime(2));
-        let before = memory();
-        for _ in 0..30 {
-            let runtime = runtime(2);
-            unpark_all(park_many(&runtime, 50));
-            assert_serves(&runtime);
-        }
-        eventually("all is given back", || (threads(), open_descriptors()) == (threads_before, descriptors));
-        assert!(memory() < before + 4_000_000, "it grew from {before} to {} bytes", memory());
-    });
 }

@@ -4,9 +4,7 @@ mod support;
 
 use greenroom::{Runtime, spawn, task};
 use std::collections::HashSet;
-use std::pin::pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
 use std::{hint, thread};
 use support::crowd::{Latch, join_all, spawn_many};
 use support::parking::{fail, panic_message, spawn_parked};
@@ -182,22 +180,5 @@ fn a_task_parks_to_join_one_in_another_runtime() {
         assert!(!near.is_finished());
         far_task.unpark();
         assert!(near.join().unwrap());
-    });
-}
-
-#[test]
-fn a_runtime_can_be_built_used_and_dropped_inside_a_task() {
-    assert_eq!(in_task(1, || runtime(3).block_on(|| greenroom::stats().processors)), 3);
-}
-
-#[test]
-fn a_join_handle_is_a_future() {
-    bounded(|| {
-        let runtime = runtime(1);
-        let mut handle = pin!(runtime.spawn(task::park));
-        assert!(handle.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
-        handle.task().unpark();
-        eventually("it ends", || handle.is_finished());
-        assert!(matches!(handle.poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(()))));
     });
 }

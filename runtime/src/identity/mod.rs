@@ -235,6 +235,12 @@ impl Carrier {
 ///     assert_ne!(greenroom::as_os_thread(|| std::thread::current().id()), task);
 /// }).join().unwrap();
 /// ```
+///
+/// To Rust that is another thread, so nothing that belongs to one thread may cross:
+///
+/// ```compile_fail,E0277
+/// let lock = greenroom::as_os_thread(|| std::io::stdout().lock());
+/// ```
 pub fn as_os_thread<R: Send>(f: impl FnOnce() -> R + Send) -> R {
     // A panic is counted in a thread-local, so it must end under the identity that it began under.
     let (mut f, mut outcome) = (Some(f), None);

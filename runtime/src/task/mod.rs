@@ -34,6 +34,13 @@ use std::time::{Duration, Instant};
 /// assert_eq!(sum.join().unwrap(), 55);
 /// ```
 ///
+/// As with a thread, what goes in and what comes out must be `Send`:
+///
+/// ```compile_fail,E0277
+/// let shared = std::rc::Rc::new(1);
+/// greenroom::spawn(move || *shared);
+/// ```
+///
 /// # Panics
 /// If the default runtime is needed and cannot start, or if [each task has a
 /// thread](crate::runtime::Builder::thread_per_task) and there is no room for one.
