@@ -1,8 +1,8 @@
 //! A timerfd in the poll set, because epoll's own timeout counts whole milliseconds.
 
+use crate::facade::Mutex;
 use crate::lock;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{io, ptr};
 

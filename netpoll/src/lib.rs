@@ -6,7 +6,13 @@
 //!
 //! Being woken promises nothing: the caller tries again, and only the kernel's answer counts.
 
+#[cfg_attr(loom, expect(dead_code))]
 mod alarm;
+#[cfg_attr(loom, path = "loom/facade.rs")]
+mod facade;
+#[cfg(all(test, loom))]
+#[path = "loom/models.rs"]
+mod models;
 mod poller;
 mod readiness;
 mod source;
@@ -15,7 +21,8 @@ pub use poller::Poller;
 pub use readiness::{Direction, Tick, Waiting};
 pub use source::{Source, poll_descriptors};
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use facade::{Mutex, MutexGuard};
+use std::sync::PoisonError;
 
 /// No code that can panic runs under this crate's locks, so poison means nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,15 +1,15 @@
 //! The epoll instance, and the table that leads from its events to sources.
 
-use crate::alarm::Alarm;
+use crate::facade::{Alarm, AtomicBool, AtomicU64, Events, Interrupter, Mutex, Poll, Registry};
 use crate::readiness::Readiness;
 use crate::{Direction, lock, poll_descriptors};
 use mio::unix::SourceFd;
-use mio::{Events, Interest, Token};
+use mio::{Interest, Token};
 use slab::Slab;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::*;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -19,9 +19,9 @@ const EVENTS_PER_POLL: usize = 1024;
 
 /// An epoll instance. One thread at a time may [`wait`](Self::wait); any may [`poll`](Self::poll).
 pub struct Poller {
-    driver: Mutex<(mio::Poll, Events)>,
-    registry: mio::Registry,
-    interrupter: mio::Waker,
+    driver: Mutex<(Poll, Events)>,
+    registry: Registry,
+    interrupter: Interrupter,
     alarm: Alarm,
     /// An interrupt or alarm that a brief poll took from the kernel, and owes to the next wait.
     wake_owed: AtomicBool,
@@ -36,13 +36,13 @@ pub struct Poller {
 impl Poller {
     /// Opens a poller, which takes four descriptors.
     pub fn new() -> io::Result<Arc<Self>> {
-        let poll = mio::Poll::new()?;
+        let poll = Poll::new()?;
         let registry = poll.registry().try_clone()?;
         let alarm = Alarm::new()?;
         registry.register(&mut SourceFd(&alarm.as_raw_fd()), ALARM, Interest::READABLE)?;
         Ok(Arc::new(Self {
             driver: Mutex::new((poll, Events::with_capacity(EVENTS_PER_POLL))),
-            interrupter: mio::Waker::new(&registry, INTERRUPT)?,
+            interrupter: Interrupter::new(&registry, INTERRUPT)?,
             registry,
             alarm,
             wake_owed: AtomicBool::new(false),
@@ -106,7 +106,7 @@ impl Poller {
     /// Returns whether an interrupt or the alarm was among the events.
     fn fetch(
         &self,
-        (poll, events): &mut (mio::Poll, Events),
+        (poll, events): &mut (Poll, Events),
         timeout: Option<Duration>,
         woken: &mut Vec<Waker>,
     ) -> bool {

@@ -3,11 +3,10 @@
 //! An event wakes only the first waiter in its direction. That waiter wakes the next when it
 //! leaves, unless it found the descriptor dry, so a thousand acceptors do not stampede.
 
+use crate::facade::{AtomicU64, Event, Mutex};
 use crate::lock;
-use mio::event::Event;
 use std::collections::VecDeque;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use std::sync::atomic::Ordering::*;
 use std::task::Waker;
 
 /// Which readiness a call needs.

@@ -1,11 +1,12 @@
 //! A descriptor that registers with a poller when it first has to wait.
 
 use crate::alarm::timespec;
+use crate::facade::Mutex;
 use crate::readiness::{Enlisted, Readiness};
 use crate::{Direction, Poller, Tick, Waiting, lock};
 use mio::Token;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 use std::{io, ptr};

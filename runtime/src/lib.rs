@@ -51,6 +51,9 @@ mod scheduler;
 mod identity;
 mod sys;
 
+#[cfg(all(test, loom))]
+mod models;
+
 pub use blocking::{blocking, compute};
 pub use diagnostics::{Stats, dump};
 pub use future::{wait, wait_cancellable};

@@ -47,11 +47,11 @@ pub(crate) use selection::{Bid, Place, Reservation, Selectable};
 pub use sender::Sender;
 
 use crate::scheduler::Awaited;
+use crate::sys::facade::AtomicUsize;
 use crate::wait::{Limit, Stop};
 use buffered::Buffered;
 use rendezvous::Rendezvous;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 /// A channel that holds at most `capacity` messages. With zero, each send waits for a receive.
 #[must_use]

@@ -3,11 +3,12 @@
 
 use crate::scheduler::Awaited;
 
+use crate::sys::facade::AtomicUsize;
 use crate::wait::queue::Key;
 use crate::wait::{self, Limit, Stop, Waiter};
 use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::atomic::Ordering::*;
 use std::task::Waker;
 use std::time::Instant;
 

@@ -41,7 +41,7 @@ pub(crate) struct Active<'a> {
 }
 
 impl<'a> Active<'a> {
-    fn new(
+    pub(super) fn new(
         fiber: &'a Arc<Fiber>,
         yielder: Option<&'a Yielder<*const Worker, Exit>>,
         guard: Range<usize>,
@@ -142,13 +142,18 @@ impl Active<'_> {
         &self.fiber.record
     }
 
-    /// Returns false if the job had been started through another queue.
     #[inline]
-    fn run(&self, job: Arc<Job>) -> bool {
+    pub(super) fn set_job(&self, job: Arc<Job>) {
         self.fiber.site.store(job.site());
         self.job.set(Some(Arc::as_ptr(&job)));
         let previous = self.fiber.job.lock().replace(job);
         drop(previous);
+    }
+
+    /// Returns false if the job had been started through another queue.
+    #[inline]
+    fn run(&self, job: Arc<Job>) -> bool {
+        self.set_job(job);
         let Some(claim) = self.job().claim() else { return false };
         self.record().forget_held();
         self.begin_slice();

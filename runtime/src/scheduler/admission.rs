@@ -7,8 +7,9 @@
 use super::diagnostics::CallStats;
 use super::{Config, SERVICE_THREADS, Scheduler};
 use crate::sys::Lock;
+use crate::sys::facade::AtomicBool;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 

@@ -115,7 +115,7 @@ impl<'a> Call<'a> {
 
     /// Returns whether the worker has a processor.
     #[inline]
-    fn leave(&self, worker: &Worker) -> bool {
+    pub(super) fn leave(&self, worker: &Worker) -> bool {
         // A call that slept is slow however soon it woke, since it may have waited for another task.
         let measured =
             self.began.map(|(time, blocked)| time.elapsed() >= SLOW_CALL || times_blocked() != blocked);

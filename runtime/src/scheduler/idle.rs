@@ -16,6 +16,7 @@
 //! Two things are left to the monitor, which is awake whenever a processor is busy: a task in a
 //! next-task slot behind one that runs long, and an empty seat at the netpoller.
 
+use crate::sys::facade::AtomicUsize;
 use crate::sys::futex::Parker;
 use crate::sys::thread::KernelThread;
 use crate::sys::{Lock, LockGuard};
@@ -23,7 +24,7 @@ use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::atomic::Ordering::*;
 use std::time::{Duration, Instant};
 
 /// A worker as other threads see it.

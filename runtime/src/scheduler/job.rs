@@ -1,13 +1,14 @@
 //! The record of a task: its closure, then its result, in one allocation. It holds no stack.
 
 use crate::sys::Lock;
+use crate::sys::facade::{AtomicU8, AtomicU64};
 use std::any::Any;
 use std::cell::{Cell, UnsafeCell};
 use std::mem::{self, ManuallyDrop};
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::*};
+use std::sync::atomic::{self, Ordering::*};
 use std::task::Waker;
 use std::{error, fmt, thread};
 
@@ -184,7 +185,7 @@ impl Job {
     }
 
     pub(crate) fn id(&self) -> u64 {
-        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        static LAST_ID: atomic::AtomicU64 = atomic::AtomicU64::new(0);
         if self.id.load(Relaxed) == 0 {
             _ = self.id.compare_exchange(0, LAST_ID.fetch_add(1, Relaxed) + 1, Relaxed, Relaxed);
         }

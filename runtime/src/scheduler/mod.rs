@@ -19,6 +19,8 @@ mod gate;
 mod handoff;
 mod idle;
 mod job;
+#[cfg(all(test, loom))]
+mod models;
 mod monitor;
 mod overflow;
 mod park_state;
@@ -45,9 +47,10 @@ pub(crate) use shutdown::Phase;
 pub(crate) use threads::SERVICE_THREADS;
 
 use crate::identity::{Factory, as_os_thread};
+use crate::sys::facade::{AtomicBool, AtomicU64, AtomicUsize, Injector, fence};
 use crate::sys::{self, Lock, clock};
 use admission::Admission;
-use crossbeam_deque::{Injector, Steal};
+use crossbeam_deque::Steal;
 use crossbeam_utils::CachePadded;
 use diagnostics::Lag;
 use diagnostics::timeline::{self, Event};
@@ -58,7 +61,7 @@ use idle::{Idle, Summons};
 use pool::Pool;
 use processor::Processor;
 use shutdown::Shutdown;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*, fence};
+use std::sync::atomic::Ordering::*;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{io, iter};
@@ -123,7 +126,21 @@ impl Scheduler {
         clock::now();
         let poller = Poller::new()
             .map_err(|error| io::Error::new(error.kind(), format!("cannot open the netpoller: {error}")))?;
-        let scheduler = Arc::new(Self {
+        let scheduler =
+            Self::new(Config { thread_per_task: !pool.has_identities(), ..config }, pool, &poller);
+        diagnostics::enrol(&scheduler)?;
+        let for_monitor = Arc::clone(&scheduler);
+        sys::thread::spawn(c"greenroom-mon", move || monitor::run(&for_monitor, &poller))?;
+        for processor in 0..scheduler.processors.len() {
+            scheduler
+                .start_worker(processor)
+                .inspect_err(|_| _ = scheduler.begin_shutdown(Duration::ZERO))?;
+        }
+        Ok(scheduler)
+    }
+
+    fn new(config: Config, pool: Pool, poller: &Arc<Poller>) -> Arc<Self> {
+        Arc::new(Self {
             processors: iter::repeat_with(Default::default).take(config.processors).collect(),
             spawned: Injector::new(),
             woken: Injector::new(),
@@ -135,23 +152,14 @@ impl Scheduler {
             admission: Admission::new(&config).into(),
             throttle: Throttle::default(),
             stackless: Gate::default(),
-            poller: Arc::downgrade(&poller),
+            poller: Arc::downgrade(poller),
             hurry: AtomicBool::new(false),
             strays: AtomicUsize::new(0),
             shutdown: Shutdown::default(),
             notes: diagnostics::Notes::default(),
             reported: Lock::default(),
             config,
-        });
-        diagnostics::enrol(&scheduler)?;
-        let for_monitor = Arc::clone(&scheduler);
-        sys::thread::spawn(c"greenroom-mon", move || monitor::run(&for_monitor, &poller))?;
-        for processor in 0..scheduler.processors.len() {
-            scheduler
-                .start_worker(processor)
-                .inspect_err(|_| _ = scheduler.begin_shutdown(Duration::ZERO))?;
-        }
-        Ok(scheduler)
+        })
     }
 
     /// The runtime that the caller runs in, if any.
@@ -180,7 +188,7 @@ impl Scheduler {
 
     #[inline]
     fn is_thread_per_task(&self) -> bool {
-        !self.pool.has_identities()
+        self.config.thread_per_task
     }
 
     pub(crate) fn config(&self) -> &Config {

@@ -1,6 +1,7 @@
 //! The word on which a task's park races with its wakes.
 
-use std::sync::atomic::{AtomicU8, Ordering::*};
+use crate::sys::facade::AtomicU8;
+use std::sync::atomic::Ordering::*;
 
 /// Running, queued or spare: someone has the right to run it.
 const AWAKE: u8 = 0;

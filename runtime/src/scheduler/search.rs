@@ -25,7 +25,7 @@ const SEARCH_ROUNDS: usize = 6;
 /// The most that one round of chores takes from each injector.
 const INJECTED_BATCH: usize = 64;
 
-struct Loop {
+pub(super) struct Loop {
     worker: Rc<Worker>,
     searching: bool,
     last_poll: Instant,
@@ -37,24 +37,9 @@ struct Loop {
 
 /// The body of a worker thread, which starts out searching.
 pub(super) fn run(scheduler: Arc<Scheduler>, poller: Arc<Poller>, processor: usize) {
-    let sightings = vec![None; scheduler.processors.len()];
-    let worker = Worker::install(scheduler, poller, processor);
-    drop(worker.adopt(processor));
-    let mut this = Loop {
-        worker,
-        searching: true,
-        last_poll: Instant::now(),
-        woken: Vec::new(),
-        loot: Loot::default(),
-        sightings,
-    };
-    loop {
-        if let Some(runnable) = this.find_work() {
-            this.end_search();
-            this.worker.execute(runnable);
-        } else if !this.rest() {
-            break;
-        }
+    let mut this = Loop::new(Worker::install(scheduler, poller, processor));
+    while let Some(runnable) = this.next_task() {
+        this.worker.execute(runnable);
     }
     let Worker { scheduler, seat, .. } = &*this.worker;
     scheduler.threads.announce_leaving(Role::Worker, seat.thread);
@@ -62,6 +47,33 @@ pub(super) fn run(scheduler: Arc<Scheduler>, poller: Arc<Poller>, processor: usi
 }
 
 impl Loop {
+    /// The worker takes its first processor, and already counts as searching.
+    pub(super) fn new(worker: Rc<Worker>) -> Self {
+        drop(worker.adopt(worker.processor.get()));
+        Self {
+            sightings: vec![None; worker.scheduler.processors.len()],
+            worker,
+            searching: true,
+            last_poll: Instant::now(),
+            woken: Vec::new(),
+            loot: Loot::default(),
+        }
+    }
+
+    /// Rests until there is one. `None` if the thread should exit.
+    #[inline]
+    pub(super) fn next_task(&mut self) -> Option<Runnable> {
+        loop {
+            if let Some(runnable) = self.find_work() {
+                self.end_search();
+                return Some(runnable);
+            }
+            if !self.rest() {
+                return None;
+            }
+        }
+    }
+
     fn scheduler(&self) -> &Arc<Scheduler> {
         &self.worker.scheduler
     }

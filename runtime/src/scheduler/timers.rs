@@ -4,7 +4,8 @@ use crate::sys::Lock;
 use crate::sys::clock::{self, nanos};
 use std::collections::BTreeMap;
 
-use std::sync::atomic::{AtomicU64, Ordering::*};
+use crate::sys::facade::AtomicU64;
+use std::sync::atomic::Ordering::*;
 use std::task::Waker;
 use std::time::Instant;
 

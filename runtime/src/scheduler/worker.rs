@@ -61,7 +61,11 @@ pub(super) enum Standing {
 
 impl Worker {
     pub(super) fn install(scheduler: Arc<Scheduler>, poller: Arc<Poller>, processor: usize) -> Rc<Self> {
-        let worker = Rc::new(Self {
+        WORKER.with(|slot| Rc::clone(slot.get_or_init(|| Self::new(scheduler, poller, processor))))
+    }
+
+    pub(super) fn new(scheduler: Arc<Scheduler>, poller: Arc<Poller>, processor: usize) -> Rc<Self> {
+        Rc::new(Self {
             scheduler,
             poller,
             seat: Seat::for_this_thread(),
@@ -71,8 +75,7 @@ impl Worker {
             successor: Cell::new(None),
             starting: Cell::new(None),
             deferred: Cell::new(None),
-        });
-        WORKER.with(|slot| Rc::clone(slot.get_or_init(|| worker)))
+        })
     }
 
     /// Calls `f` with the worker that the caller runs on, if any. `f` must run no user code.

@@ -1,5 +1,6 @@
 //! Blocking an OS thread.
 
+use super::facade::{self, FutexWord};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::*};
@@ -37,7 +38,7 @@ pub(crate) fn wake_one(word: &AtomicU32) {
 ///
 /// Not `std::thread::park`, whose token belongs to the user's code.
 #[derive(Default)]
-pub(crate) struct Parker(AtomicU32);
+pub(crate) struct Parker(FutexWord);
 
 const AWAKE: u32 = 0;
 const NOTIFIED: u32 = 1;
@@ -48,14 +49,14 @@ impl Parker {
     pub(crate) fn park(&self, deadline: Option<Instant>) {
         if self.0.compare_exchange(AWAKE, ASLEEP, Relaxed, Relaxed).is_ok() {
             let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            wait(&self.0, ASLEEP, timeout, WokenBy::ThisProcess);
+            facade::wait(&self.0, ASLEEP, timeout, WokenBy::ThisProcess);
         }
         self.0.swap(AWAKE, Acquire);
     }
 
     pub(crate) fn unpark(&self) {
         if self.0.swap(NOTIFIED, Release) == ASLEEP {
-            wake_one(&self.0);
+            facade::wake_one(&self.0);
         }
     }
 }

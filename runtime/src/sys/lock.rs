@@ -1,11 +1,12 @@
 //! The lock under the runtime's own short critical sections.
 
+use crate::sys::facade::{AtomicBool, spin_loop};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::atomic::Ordering::*;
+use std::thread;
 use std::time::Duration;
-use std::{hint, thread};
 
 /// Costs one atomic exchange, where a futex lock costs two, because unlocking wakes nobody: a
 /// waiter spins, then yields, then naps. So never hold it across a switch or user code.
@@ -38,7 +39,7 @@ impl<T> Lock<T> {
 fn acquire_contended(held: &AtomicBool) {
     for attempt in 0_u64.. {
         match attempt {
-            0..8 => (0..1 << attempt).for_each(|_| hint::spin_loop()),
+            0..8 => (0..1 << attempt).for_each(|_| spin_loop()),
             8..64 => thread::yield_now(),
             // Yielding does not help a holder of lower priority.
             _ => thread::sleep(Duration::from_micros(50)),

@@ -3,15 +3,18 @@
 pub(crate) mod census;
 pub(crate) mod clock;
 pub(crate) mod descriptor;
+#[cfg_attr(all(test, loom), path = "loom/facade.rs")]
+pub(crate) mod facade;
 pub(crate) mod futex;
 pub(crate) mod limits;
-mod lock;
+pub(crate) mod lock;
 pub(crate) mod signal;
 pub(crate) mod socket;
 pub(crate) mod stack;
+#[cfg_attr(all(test, loom), path = "loom/thread.rs")]
 pub(crate) mod thread;
 
-pub(crate) use lock::{Lock, LockGuard};
+pub(crate) use facade::{Lock, LockGuard};
 
 use std::io;
 

@@ -13,8 +13,8 @@ pub(crate) mod token;
 pub(crate) use crate::sys::clock::earlier;
 
 use crate::scheduler::{Active, Awaited, Cause};
-use crate::sys::Defer;
 use crate::sys::futex::Parker;
+use crate::sys::{Defer, facade};
 use cancel::Cancelled;
 use std::sync::Arc;
 use std::task::Waker;
@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 /// How often a thread looks at its cancel token while it waits where no waker reaches it.
 pub(crate) const DEAF_INTERVAL: Duration = Duration::from_millis(10);
 
-thread_local! {
+facade::thread_local! {
     static PARKER: Arc<Parker> = Arc::default();
 }
 

@@ -9,8 +9,9 @@ use super::queue::{Key, WaitQueue, unlock_and_wake};
 use super::{Limit, Stop, Waiter};
 use crate::scheduler::Awaited;
 use crate::sys::Lock;
+use crate::sys::facade::AtomicUsize;
 use std::hint;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::atomic::Ordering::*;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 

@@ -1,0 +1,104 @@
+//! Loom models of the scheduler. See `docs/model-checks.md`.
+//!
+//! The scheduler is the real one, but its threads are the model's, and a task runs on its worker's
+//! own stack.
+
+mod handoff;
+mod sleep;
+mod tasks;
+
+use super::active::Active;
+use super::fiber::Fiber;
+use super::job::{Fate, Job, Outcome};
+use super::pool::Pool;
+use super::processor::Runnable;
+use super::search::Loop;
+use super::threads::Role;
+use super::worker::Worker;
+use super::{Config, Kind, Scheduler};
+use crate::models::{Thread, spawn};
+use crate::wait::{Limit, Waiter};
+use greenroom_netpoll::Poller;
+use std::panic::Location;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Clone)]
+struct Rig {
+    scheduler: Arc<Scheduler>,
+    poller: Arc<Poller>,
+}
+
+impl Rig {
+    /// It is at its thread cap, so it starts no thread. It admits one call of each kind at a time.
+    fn new(processors: usize) -> Self {
+        let config = Config {
+            processors,
+            max_threads: 8,
+            keep_alive: Duration::MAX,
+            stack_size: 0,
+            thread_per_task: false,
+            call_limits: [1; Kind::COUNT],
+            diagnostics: Default::default(),
+        };
+        let poller = Poller::new().unwrap();
+        let scheduler = Scheduler::new(config, Pool::new(None, 0), &poller);
+        while scheduler.threads.reserve(Role::Worker) {}
+        // The first use of its flag, which must come before the sharing.
+        assert!(!scheduler.admission.is_contended());
+        Self { scheduler, poller }
+    }
+
+    fn worker(&self, processor: usize) -> Rc<Worker> {
+        Worker::new(Arc::clone(&self.scheduler), Arc::clone(&self.poller), processor)
+    }
+
+    /// A worker that has found a task to run on its first processor.
+    fn busy_worker(&self, processor: usize) -> Rc<Worker> {
+        let worker = self.worker(processor);
+        worker.adopt(processor).begin_slice(Location::caller());
+        self.scheduler.idle.end_search();
+        worker
+    }
+
+    fn start_worker(&self, processor: usize) -> Thread<()> {
+        spawn(self, move |rig| {
+            let mut search = Loop::new(rig.worker(processor));
+            while let Some(Runnable::Start(job)) = search.next_task() {
+                job.discard(Fate::Run);
+            }
+        })
+    }
+
+    fn fiber(&self) -> Arc<Fiber> {
+        Fiber::dedicated(Arc::clone(&self.scheduler), None, 0)
+    }
+
+    /// Sends the workers home. The orders in which they go are not explored.
+    fn stop(&self, workers: impl IntoIterator<Item = Thread<()>>) {
+        loom::skip_branch();
+        self.scheduler.idle.roster().stop();
+        while let Some(sleeper) = { self.scheduler.idle.roster().dismiss() } {
+            sleeper.parker.unpark();
+        }
+        self.poller.interrupt();
+        workers.into_iter().for_each(Thread::join);
+    }
+}
+
+fn task<'a>(fiber: &'a Arc<Fiber>, worker: &Worker) -> Active<'a> {
+    let active = Active::new(fiber, None, 0..0, worker);
+    active.set_job(Arc::clone(job(|| ()).job()));
+    active
+}
+
+fn job<T: Send + 'static>(main: impl FnOnce() -> T + Send + 'static) -> Outcome<T> {
+    Job::owning(Location::caller(), None, main)
+}
+
+fn wait_until_over(job: &Job) {
+    let waiter = Waiter::current();
+    job.watch(waiter.waker());
+    waiter.until(Limit::NONE, || job.is_over().then_some(())).unwrap();
+}
