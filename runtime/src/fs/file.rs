@@ -87,7 +87,7 @@ impl File {
         fn set_modified(time: SystemTime) -> io::Result<()>;
     }
 
-    /// Waits for an exclusive lock on the file. It is admitted as a plain [`blocking`](crate::blocking)
+    /// Waits for an exclusive lock on the file. It is admitted as a plain [`blocking()`]
     /// call, so that those who wait leave room for the holder's file calls.
     #[track_caller]
     pub fn lock(&self) -> io::Result<()> {

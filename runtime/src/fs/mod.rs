@@ -1,6 +1,6 @@
 //! Files, with the API of [`std::fs`].
 //!
-//! epoll cannot watch a regular file, so each call runs in place as [`blocking`](crate::blocking)
+//! epoll cannot watch a regular file, so each call runs in place as [`blocking()`]
 //! does. One that is served from the page cache changes no thread; a slow one hands off its
 //! processor. File calls are admitted apart from other blocking calls, and are not cancellable.
 //!
