@@ -10,6 +10,8 @@ static HAS_WRFSBASE: AtomicBool = AtomicBool::new(false);
 
 /// The distance from glibc's `_dl_stack_user` to its `_dl_stack_cache_lock`, which is unpublished.
 pub(super) const LIST_LOCK_DISTANCE: usize = 48;
+/// What glibc registers its rseq areas with.
+pub(super) const RSEQ_SIGNATURE: u32 = 0x5305_3053;
 
 pub(super) fn detect_features() {
     // SAFETY: the call takes no pointers.

@@ -6,17 +6,14 @@
 
 use super::donate::donate;
 use super::glibc::{Glibc, ThreadList};
-use super::{Identity, MIN_STACK};
+use super::{Identity, MIN_STACK, ids, process};
 use crate::sys::stack::{Stack, Stacks, page_size};
 use crate::sys::thread;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::atomic::Ordering::*;
 use std::{io, ptr};
 
 const WORD: usize = size_of::<usize>();
-
-/// A forked child's glibc has forgotten the template, and no longer keeps it up to date.
-static FORKED: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Template {
     list: &'static ThreadList,
@@ -31,9 +28,9 @@ impl Template {
     /// `None` where copying is not known to be right. The two identities stay for good.
     pub(super) fn new(glibc: &'static Glibc) -> io::Result<Option<Self>> {
         let stacks = Stacks::new(thread::static_tls_bytes() + MIN_STACK);
-        let original = donate(glibc, stacks.allocate()?)?;
+        let original = donate(glibc, stacks.allocate()?, ids::take()?)?;
         let Some(list) = &glibc.thread_list else { return Ok(None) };
-        let witness = donate(glibc, stacks.allocate()?)?;
+        let witness = donate(glibc, stacks.allocate()?, ids::take()?)?;
 
         let image = original.header().donor_frames.load(Relaxed)..original.stack.top();
         let own_memory = original.stack.guard().start..=image.end;
@@ -42,17 +39,12 @@ impl Template {
         let mut template = Self { list, image, pointer: original.pointer, self_pointers };
         let links = glibc.control_block(template.pointer) + list.links_offset;
         template.self_pointers.retain(|word| !(links..links + 2 * WORD).contains(word));
-
-        extern "C" fn note_fork() {
-            FORKED.store(true, Relaxed);
-        }
-        // SAFETY: the handler only stores to a static.
-        let hooked = unsafe { libc::pthread_atfork(None, None, Some(note_fork)) } == 0;
-        Ok((hooked && template.reproduces(glibc, &witness)).then_some(template))
+        Ok(template.reproduces(glibc, &witness).then_some(template))
     }
 
+    /// A forked child's glibc has forgotten the template, and no longer keeps it up to date.
     pub(super) fn is_usable(&self) -> bool {
-        !FORKED.load(Relaxed)
+        !process::has_forked()
     }
 
     /// Whether a copy would equal `witness`, but for the fields that `copy` sets or nothing reads.
@@ -76,7 +68,7 @@ impl Template {
         })
     }
 
-    pub(super) fn copy(&self, glibc: &Glibc, stack: Stack) -> io::Result<Identity> {
+    pub(super) fn copy(&self, glibc: &Glibc, stack: Stack, id: i32) -> io::Result<Identity> {
         assert!(stack.top() - stack.guard().end >= thread::static_tls_bytes() + MIN_STACK);
         let shift = stack.top().wrapping_sub(self.image.end);
         let moved = |address: usize| address.wrapping_add(shift);
@@ -93,7 +85,6 @@ impl Template {
         if unsafe { (self.list.allocate_tls)(pointer) } == 0 {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let id = super::take_id();
         // SAFETY: both images are ours and the same size. glibc changes the template only under the
         // lock that `add` holds.
         let fill = || unsafe {

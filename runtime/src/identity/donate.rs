@@ -15,7 +15,7 @@ pub(super) fn declared_bytes() -> usize {
     thread::static_tls_bytes() + MIN_STACK - size_of::<Header>()
 }
 
-pub(super) fn donate(glibc: &Glibc, stack: Stack) -> io::Result<Identity> {
+pub(super) fn donate(glibc: &Glibc, stack: Stack, id: i32) -> io::Result<Identity> {
     let address = header_of(&stack) as usize;
     assert!(address - declared_bytes() >= stack.guard().end, "the stack is too small for an identity");
     // SAFETY: the stack is ours and zeroed, which is a valid header.
@@ -37,8 +37,7 @@ pub(super) fn donate(glibc: &Glibc, stack: Stack) -> io::Result<Identity> {
         futex::wait(&header.alive, 1, None, WokenBy::ThreadExit);
     }
 
-    let (pointer, id) = (header.pointer.load(Acquire), super::take_id());
-
+    let pointer = header.pointer.load(Acquire);
     // SAFETY: the donor has left, and `setuid` reads no id while `EXITING` is set.
     unsafe {
         super::wait_until_gone(KernelThread(glibc.id(pointer).replace(id)));

@@ -22,6 +22,8 @@ pub(super) struct Glibc {
     start_routine_offset: usize,
     /// From the thread pointer. Absent before glibc 2.35.
     rseq_offset: Option<isize>,
+    /// The length that the area is registered with.
+    pub rseq_bytes: u32,
     pub set_signal_mask: unsafe extern "C" fn(*mut libc::pthread_attr_t, *const libc::sigset_t) -> c_int,
     pub thread_list: Option<ThreadList>,
 }
@@ -49,6 +51,7 @@ impl Glibc {
                     flags_offset: field_offset(c"_thread_db_pthread_cancelhandling")?,
                     start_routine_offset: field_offset(c"_thread_db_pthread_start_routine")?,
                     rseq_offset: symbol::<isize>(c"__rseq_offset").map(|offset| offset.read()),
+                    rseq_bytes: symbol::<u32>(c"__rseq_size").map_or(0, |size| size.read().max(32)),
                     set_signal_mask: function(c"pthread_attr_setsigmask_np")?,
                     thread_list: ThreadList::resolve(),
                 })

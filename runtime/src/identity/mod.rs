@@ -22,6 +22,8 @@ mod arch;
 mod copy;
 mod donate;
 mod glibc;
+mod ids;
+mod process;
 mod retire;
 mod self_test;
 mod setxid;
@@ -29,25 +31,20 @@ mod setxid;
 pub(crate) use retire::Retirement;
 
 use crate::sys::stack::{Stack, Stacks};
-use crate::sys::thread::KernelThread;
-use crate::sys::{Lock, thread};
+use crate::sys::thread::{self, KernelThread};
 use copy::Template;
 use glibc::Glibc;
-use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
+use std::{hint, io};
 
-/// The kernel gives no thread an id this high, so an id tells an identity from an OS thread.
-const FIRST_ID: i32 = 1 << 23;
 /// Marks an rseq area as not registered, so that `sched_getcpu` asks the kernel.
 const RSEQ_UNREGISTERED: i32 = -2;
 
 static GLIBC: OnceLock<Glibc> = OnceLock::new();
-/// The ids ever issued, and those free again. Recursive locks tell threads apart by id.
-static IDS: Lock<(i32, Vec<i32>)> = Lock::new((0, Vec::new()));
 
 #[repr(C, align(64))]
 struct Header {
@@ -91,6 +88,7 @@ impl Factory {
         arch::detect_features();
         let glibc = Glibc::resolve()?;
         let glibc = GLIBC.get_or_init(|| glibc);
+        process::prepare()?;
         let factory = Self { glibc, template: Template::new(glibc)? };
         setxid::wrap_handler()?;
         let sample = factory.make(Stacks::new(factory.overhead() + MIN_STACK).allocate()?)?;
@@ -111,10 +109,12 @@ impl Factory {
 
     /// `stack` must have room for the overhead and `MIN_STACK`. Call it as an OS thread.
     pub(crate) fn make(&self, stack: Stack) -> io::Result<Identity> {
-        match &self.template {
-            Some(template) if template.is_usable() => template.copy(self.glibc, stack),
-            _ => donate::donate(self.glibc, stack),
-        }
+        let id = ids::take()?;
+        let made = match &self.template {
+            Some(template) if template.is_usable() => template.copy(self.glibc, stack, id),
+            _ => donate::donate(self.glibc, stack, id),
+        };
+        made.inspect_err(|_| ids::give_back(id))
     }
 }
 
@@ -181,14 +181,6 @@ fn header_of(stack: &Stack) -> *const Header {
     (stack.top() - size_of::<Header>()) as _
 }
 
-fn take_id() -> i32 {
-    let (issued, free) = &mut *IDS.lock();
-    free.pop().unwrap_or_else(|| {
-        *issued += 1;
-        FIRST_ID + *issued
-    })
-}
-
 /// An OS thread's own identity.
 #[derive(Clone, Copy)]
 pub(crate) struct Carrier(usize);
@@ -201,7 +193,7 @@ impl Carrier {
         let (glibc, pointer) = (GLIBC.get()?, arch::thread_pointer());
         // SAFETY: every thread has a control block.
         unsafe {
-            (glibc.id(pointer).read_volatile() >= FIRST_ID)
+            (glibc.id(pointer).read_volatile() >= ids::FIRST)
                 .then(|| Self(glibc.carrier(pointer).read_volatile()))
         }
     }
@@ -243,26 +235,34 @@ impl Carrier {
 /// ```
 pub fn as_os_thread<R: Send>(f: impl FnOnce() -> R + Send) -> R {
     // A panic is counted in a thread-local, so it must end under the identity that it began under.
-    let (mut f, mut outcome) = (Some(f), None);
-    call_as_carrier(&mut || outcome = f.take().map(|f| panic::catch_unwind(AssertUnwindSafe(f))));
-    outcome.expect("the closure was called").unwrap_or_else(|payload| panic::resume_unwind(payload))
+    // SAFETY: `f` and its outcome are `Send`, and no panic gets out.
+    let outcome = unsafe { as_carrier(|| panic::catch_unwind(AssertUnwindSafe(f))) };
+    outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))
 }
 
-/// `f` must not unwind.
-#[inline(never)]
-fn call_as_carrier(f: &mut (dyn FnMut() + Send)) {
+/// Runs `f` under the carrier, if there is one. It neither allocates nor uses a thread-local, so an
+/// allocator or a signal handler may call it, with or without a runtime.
+///
+/// # Safety
+/// `f` must not unwind, and it must be sound to run it on another thread while this one waits.
+#[inline]
+pub(crate) unsafe fn as_carrier<R>(f: impl FnOnce() -> R) -> R {
+    /// This frame sees two thread pointers, so none of `f` may be inlined into it.
     #[inline(never)]
-    fn call(f: &mut (dyn FnMut() + Send)) {
+    fn swap_around(carrier: Carrier, f: &mut dyn FnMut()) {
+        let (own, f) = (arch::thread_pointer(), hint::black_box(f));
+        // SAFETY: the carrier's own frames are suspended beneath ours, so to Rust this is a call on
+        // another thread. Under the carrier nothing can suspend this task.
+        unsafe { carrier.enter() };
         f();
+        // SAFETY: this is the identity that we came in under.
+        unsafe { arch::set_thread_pointer(own) };
     }
-    let own = arch::thread_pointer();
-    let carrier = Carrier::beneath().unwrap_or(Carrier(own));
-    // SAFETY: the carrier's own frames are suspended beneath ours, and `f` is `Send`, so to Rust
-    // this is a call on another thread. Under the carrier nothing can suspend this task.
-    unsafe { carrier.enter() };
-    call(f);
-    // SAFETY: this is the identity that we came in under.
-    unsafe { arch::set_thread_pointer(own) };
+
+    let Some(carrier) = Carrier::beneath() else { return f() };
+    let (mut f, mut result) = (Some(f), None);
+    swap_around(carrier, &mut || result = f.take().map(|f| f()));
+    result.expect("the closure was called")
 }
 
 /// Waits for a thread that has already run its last instruction.

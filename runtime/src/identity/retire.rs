@@ -1,7 +1,7 @@
 //! Ending an identity: a new kernel thread takes up where the donor left off and returns into
 //! glibc, which runs the thread-local destructors and frees what it holds.
 
-use super::{GLIBC, IDS, Identity, arch};
+use super::{GLIBC, Identity, arch, ids};
 use crate::sys::futex::{self, WokenBy};
 use crate::sys::thread::{self, KernelThread};
 use libc::c_int;
@@ -63,7 +63,7 @@ impl Retirement {
             futex::wait(alive, 1, Some(timeout), WokenBy::ThreadExit);
         }
         drop(ManuallyDrop::into_inner(self.identity.stack));
-        IDS.lock().1.push(self.identity.id);
+        ids::give_back(self.identity.id);
         super::wait_until_gone(self.thread);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! `setuid` and its kin signal every thread, and wait until each has answered in its own control
 //! block. So glibc's handler must run as the carrier, whichever identity the signal interrupts.
 
-use super::call_as_carrier;
+use super::as_carrier;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::{io, mem};
@@ -32,5 +32,6 @@ pub(super) fn wrap_handler() -> io::Result<()> {
 extern "C" fn handler(signal: c_int, info: usize, context: usize) {
     // SAFETY: this is the `SA_SIGINFO` handler that we replaced.
     let original: extern "C" fn(c_int, usize, usize) = unsafe { mem::transmute(GLIBC_HANDLER.load(Acquire)) };
-    call_as_carrier(&mut || original(signal, info, context));
+    // SAFETY: the signal was sent to the carrier, and glibc's handler does not unwind.
+    unsafe { as_carrier(|| original(signal, info, context)) };
 }
