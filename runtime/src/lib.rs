@@ -39,10 +39,13 @@ pub mod signal;
 pub mod channel;
 pub mod sync;
 
+mod allocator;
 mod blocking;
 mod future;
 pub mod runtime;
 pub mod task;
+#[cfg(feature = "tracing")]
+pub mod tracing;
 
 mod wait;
 
@@ -54,6 +57,7 @@ mod sys;
 #[cfg(all(test, loom))]
 mod models;
 
+pub use allocator::PerWorker;
 pub use blocking::{blocking, compute};
 pub use diagnostics::{Stats, dump};
 pub use future::{wait, wait_cancellable};
