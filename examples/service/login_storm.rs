@@ -92,7 +92,7 @@ fn experiment(options: &Options) -> Result<Claims> {
         claims
             .check(loaded.iter().all(|timing| timing.overtook), format!("every probe overtook {condition}"));
     };
-    let log_in = || Ok(assert!(password.accepts(b"password")));
+    let log_in = || password.accepts(b"password").then_some(()).ok_or(io::ErrorKind::PermissionDenied.into());
     report(format!("{LOGINS} password hashes of {HASH_TIME:?}"), bench.probe_beside(LOGINS, log_in)?);
     report(format!("{READERS} reads of a 64 MB file"), bench.probe_beside(READERS, || read_large(&large))?);
     let calls = stats.threads.max;

@@ -2,3 +2,7 @@
 
 pub mod allocating;
 mod plugin;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/libraries.md")]
+struct Manual;

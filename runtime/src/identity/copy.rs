@@ -6,7 +6,7 @@
 
 use super::donate::donate;
 use super::glibc::{Glibc, ThreadList};
-use super::{Identity, MIN_STACK, ids, process};
+use super::{Identity, MIN_STACK, fork, ids};
 use crate::sys::stack::{Stack, Stacks, page_size};
 use crate::sys::thread;
 use std::ops::Range;
@@ -44,7 +44,7 @@ impl Template {
 
     /// A forked child's glibc has forgotten the template, and no longer keeps it up to date.
     pub(super) fn is_usable(&self) -> bool {
-        !process::has_forked()
+        !fork::has_happened()
     }
 
     /// Whether a copy would equal `witness`, but for the fields that `copy` sets or nothing reads.

@@ -21,9 +21,9 @@
 mod arch;
 mod copy;
 mod donate;
+mod fork;
 mod glibc;
 mod ids;
-mod process;
 mod retire;
 mod self_test;
 mod setxid;
@@ -88,7 +88,7 @@ impl Factory {
         arch::detect_features();
         let glibc = Glibc::resolve()?;
         let glibc = GLIBC.get_or_init(|| glibc);
-        process::prepare()?;
+        fork::prepare()?;
         let factory = Self { glibc, template: Template::new(glibc)? };
         setxid::wrap_handler()?;
         let sample = factory.make(Stacks::new(factory.overhead() + MIN_STACK).allocate()?)?;

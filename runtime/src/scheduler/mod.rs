@@ -121,6 +121,7 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     /// Starts the monitor, and a worker for each processor. Call it as the OS thread.
     pub(crate) fn start(config: Config) -> io::Result<Arc<Self>> {
+        crate::sys::library::stay_loaded();
         let pool = Pool::new(if config.thread_per_task { None } else { Factory::get()? }, config.stack_size);
         overflow::install_handlers();
         clock::now();

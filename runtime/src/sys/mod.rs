@@ -6,6 +6,7 @@ pub(crate) mod descriptor;
 #[cfg_attr(all(test, loom), path = "loom/facade.rs")]
 pub(crate) mod facade;
 pub(crate) mod futex;
+pub(crate) mod library;
 pub(crate) mod limits;
 pub(crate) mod lock;
 pub(crate) mod signal;
