@@ -31,6 +31,7 @@ const WAITS: &[Wait] = &[
     || cause(shield(connected).0.peek(&mut [0])),
     || cause(io::copy(&mut io::repeat(0), &mut shield(connected).0)),
     || cause(shield(|| TcpListener::bind("127.0.0.1:0")).unwrap().accept()),
+    || cause(greenroom::io::pipe().unwrap().0.read(&mut [0])),
     || match channel::bounded(0).0.send_cancellable(7) {
         Err(SendCancelError::Cancelled(7, cause)) => Some(cause),
         _ => None,

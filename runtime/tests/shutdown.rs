@@ -49,6 +49,10 @@ const WAITS: &[fn()] = &[
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         forever(|| listener.accept());
     },
+    || {
+        let (mut reader, _writer) = greenroom::io::pipe().unwrap();
+        forever(|| reader.read(&mut [0]));
+    },
     || _ = channel::bounded(0).0.send(()),
     || _ = channel::bounded::<()>(0).1.recv(),
     || _ = channel::unbounded::<()>().1.recv_timeout(HOUR),
@@ -209,6 +213,23 @@ fn a_task_stuck_in_a_system_call_is_reported_and_cleaned_up_when_it_returns() {
             assert!(was_shut_down(task) && drops.count() == 1);
             eventually("the threads go", || process_status("Threads") == threads);
         }
+    });
+}
+
+#[test]
+fn a_task_queued_for_a_blocking_call_is_unwound_and_poisons_its_lock() {
+    static MUTEX: Mutex<()> = Mutex::new(());
+    bounded(|| {
+        let runtime = Runtime::builder().processors(1).max_blocking_calls(1).build().unwrap();
+        let (release, held) = channel::bounded::<()>(0);
+        let holder = runtime.spawn(move || greenroom::blocking(|| held.recv()));
+        eventually("the call begins", || runtime.stats().blocking.running == 1);
+        let queued = runtime.spawn(|| MUTEX.lock().map(|_guard| greenroom::blocking(|| ())).is_ok());
+        eventually("the second queues", || runtime.stats().blocking.queued == 1);
+        assert_eq!(runtime.shutdown_timeout(Duration::ZERO).left.len(), 1);
+        assert!(was_shut_down(queued) && MUTEX.is_poisoned());
+        drop(release);
+        assert!(holder.join().is_ok());
     });
 }
 
