@@ -4,9 +4,10 @@
 mod support;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 use support::crowd::*;
-use support::kernel::memory;
-use support::{eventually, isolated, process_status, runtime};
+use support::kernel::{assert_goes_quiet, memory};
+use support::{eventually, isolated, process_status, restart_child_time_limit, runtime};
 
 /// Frames are larger without optimisation, and can reach into one more page.
 const BYTES_PER_TASK: usize = if cfg!(debug_assertions) { 15_000 } else { 10_000 };
@@ -24,12 +25,16 @@ fn park_and_release(count: usize) {
     assert!(cost / count <= BYTES_PER_TASK);
 
     unpark_all(tasks);
-    // Each wait has its own time limit, so this is patient for as long as there is progress.
-    for tenths in (0..10).rev() {
-        eventually("stacks are retired", || runtime.stats().stacks <= count * tenths / 10);
+    // Stacks retire one at a time, so the time limits are on progress and not on the whole.
+    let began = Instant::now();
+    while let stacks @ 1.. = runtime.stats().stacks {
+        restart_child_time_limit();
+        eventually("stacks are retired", || runtime.stats().stacks < stacks);
     }
-    eventually("the memory comes back", || memory() < before + cost / 20);
-    eprintln!("afterwards: {} KB more than before", memory().saturating_sub(before) / 1000);
+    assert_goes_quiet();
+    let left = memory().saturating_sub(before);
+    eprintln!("{} KB left after {:.1?}", left / 1000, began.elapsed());
+    assert!(left < cost / 20);
 }
 
 fn spawn_without_waiting(count: usize) {

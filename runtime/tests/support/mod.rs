@@ -56,8 +56,7 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 /// `body` and returns `None`; here it returns what the child did.
 pub fn child_output(configure: impl FnOnce(&mut Command), body: impl FnOnce()) -> Option<Output> {
     if env::var_os(CHILD_MARK).is_some() {
-        // SAFETY: the call takes no pointers. The signal ends a child that hangs.
-        unsafe { libc::alarm(2 * TIME_LIMIT.as_secs() as u32) };
+        restart_child_time_limit();
         body();
         return None;
     }
@@ -74,6 +73,12 @@ pub fn child_output(configure: impl FnOnce(&mut Command), body: impl FnOnce()) -
         "the child ran no test: {output:?}"
     );
     Some(output)
+}
+
+/// A signal ends a child process that hangs.
+pub fn restart_child_time_limit() {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::alarm(2 * TIME_LIMIT.as_secs() as u32) };
 }
 
 /// Runs `body` alone in a child process, which must pass. Here it returns the child's standard error.
