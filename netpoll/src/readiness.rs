@@ -144,6 +144,11 @@ impl<'a> Waiting<'a> {
         Enlisted::Yes
     }
 
+    /// Uses up a wake-up, so that leaving does not pass it on. For a caller that found nothing at `seen`.
+    pub fn forgo_turn(&mut self, seen: Tick) {
+        self.enlist(seen, || Waker::noop().clone());
+    }
+
     fn position(&self, waiters: &Waiters) -> Option<usize> {
         let queue = &waiters.queues[self.direction as usize];
         queue.binary_search_by_key(&self.ticket?, |(ticket, _)| *ticket).ok()

@@ -192,3 +192,24 @@ fn misuse_of_a_select_is_named() {
         assert!(panic_message(|| select.select().recv(&other)).contains("not selected"));
     });
 }
+
+#[test]
+fn a_select_that_was_overtaken_gets_the_last_message_before_the_disconnect() {
+    support::in_task(1, || {
+        let (sender, receiver) = channel::unbounded();
+        let own = receiver.clone();
+        let selector = support::parking::spawn_parked(move || select! { recv(own) -> message => message });
+        sender.send(1).unwrap();
+        let overtook = receiver.try_recv().is_ok();
+        support::eventually("it waits again", || {
+            selector.is_finished() || greenroom::stats().tasks.parked == 1
+        });
+        sender.send(2).unwrap();
+        drop(sender);
+        let mut received: Vec<_> =
+            [receiver.recv(), selector.join().unwrap()].into_iter().flatten().collect();
+        received.extend(overtook.then_some(1));
+        received.sort();
+        assert_eq!(received, [1, 2]);
+    });
+}

@@ -189,3 +189,24 @@ fn a_hook_that_panics_stops_nothing() {
         calls.recv_timeout(TIME_LIMIT).unwrap();
     }
 }
+
+#[test]
+fn a_reader_behind_a_writer_that_can_give_up_is_not_deadlocked() {
+    static LOCK: RwLock<()> = RwLock::new(());
+    static MUTEX: Mutex<()> = Mutex::new(());
+    let (runtime, stalls) = watched(Runtime::builder().processors(1));
+    let tasks = runtime.block_on(|| {
+        let (go, gate) = channel::bounded(1);
+        let tasks = [
+            parking::spawn_parked(move || drop((LOCK.read(), gate.recv(), MUTEX.lock()))),
+            parking::spawn_parked(|| drop(LOCK.write_cancellable())),
+            parking::spawn_parked(|| drop((MUTEX.lock(), LOCK.read()))),
+            parking::spawn_parked(|| drop(LOCK.write())),
+        ];
+        go.send(()).unwrap();
+        tasks
+    });
+    assert!(stalls.recv_timeout(QUIET).is_err());
+    tasks[1].cancel();
+    bounded(|| tasks.into_iter().for_each(|task| task.join().unwrap()));
+}

@@ -68,6 +68,8 @@ impl<T> State<T> {
         let reserved = self.reserved[end as usize];
         match end {
             End::Receive if self.messages.len() > reserved => Some(Ok(())),
+            // What is reserved may yet be given back, or be reserved for the very one that asks.
+            End::Receive if !self.messages.is_empty() => None,
             _ if self.disconnected => Some(Err(Failure::Disconnected)),
             End::Send if self.messages.len() + reserved < self.limit => Some(Ok(())),
             _ => None,
@@ -232,7 +234,12 @@ fn pop<T>(mut state: Locked<'_, T>) -> T {
     if capacity > KEPT_CAPACITY && state.messages.len() < capacity / 8 && size_of::<T>() > 0 {
         state.messages.shrink_to(capacity / 4);
     }
-    let sender = state.offer_turn(End::Send);
-    unlock_and_wake(state, sender);
+    if state.disconnected && state.messages.is_empty() {
+        let receivers = state.lines[End::Receive as usize].take_wakers();
+        unlock_and_wake(state, receivers);
+    } else {
+        let sender = state.offer_turn(End::Send);
+        unlock_and_wake(state, sender);
+    }
     message
 }

@@ -81,10 +81,10 @@ impl<T: AsFd> Evented<T> {
             // `close` wakes only those who had enlisted.
             Some(true) if self.check_open().is_ok() => Place::Held(Box::new(Defer(move || {
                 // Leaving passes a wake-up on, and two selects would pass a vain one between them
-                // for ever. Standing in line again uses it up.
+                // for ever.
                 let seen = self.source().tick(Direction::Read);
                 if !feed.is_ready() {
-                    self.enlist_anywhere(&mut waiting, seen, || Waker::noop().clone());
+                    waiting.forgo_turn(seen);
                 }
             }))),
             Some(_) => Place::Ready,

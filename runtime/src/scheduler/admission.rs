@@ -41,6 +41,8 @@ struct State {
     lanes: [Lane; Kind::COUNT],
     shared: usize,
     last_ticket: u64,
+    /// When a queued caller last got one of the shared permits, which every kind waits for.
+    last_shared_grant: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -71,6 +73,9 @@ impl State {
         let (_, (waker, since)) = lane.queue.pop_first()?;
         lane.issued += 1;
         lane.time_queued += *lane.last_grant.insert(Instant::now()) - since;
+        if lane.issued > lane.reserved {
+            self.last_shared_grant = lane.last_grant;
+        }
         Some(waker)
     }
 }
@@ -85,7 +90,10 @@ impl Admission {
             Lane { reserved: (permits / share).clamp(1, limit), limit, ..Lane::default() }
         });
         let shared = permits - lanes.iter().map(|lane| lane.reserved).sum::<usize>();
-        Self { contended: AtomicBool::new(false), state: Lock::new(State { lanes, shared, last_ticket: 0 }) }
+        Self {
+            contended: AtomicBool::new(false),
+            state: Lock::new(State { lanes, shared, last_ticket: 0, last_shared_grant: None }),
+        }
     }
 
     /// Whether a permit that comes back must be released, and not kept by its processor.
@@ -123,7 +131,7 @@ impl Admission {
         let state = self.is_contended().then(|| self.state.lock())?;
         let lane = Some(&state.lanes[kind as usize]).filter(|lane| lane.issued < lane.limit)?;
         let (_, (_, first_queued)) = lane.queue.first_key_value()?;
-        lane.last_grant.max(Some(*first_queued))
+        lane.last_grant.max(state.last_shared_grant).max(Some(*first_queued))
     }
 
     /// `kept` is how many permits of this kind the processors have between calls.

@@ -46,9 +46,12 @@ pub(super) fn install_handlers() {
     // SAFETY: all zeroes is a valid action, and both handlers are safe in a signal's context.
     PREVIOUS.get_or_init(|| unsafe {
         libc::pthread_atfork(None, None, Some(in_forked_child));
-        let (mut action, mut previous): (libc::sigaction, _) = mem::zeroed();
+        let (mut action, mut previous): (libc::sigaction, libc::sigaction) = mem::zeroed();
         action.sa_sigaction = on_fault as *const () as usize;
-        action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+        // The handler that we call must find the signal mask that it asked for.
+        libc::sigaction(SIGSEGV, ptr::null(), &mut previous);
+        action.sa_mask = previous.sa_mask;
+        action.sa_flags = SA_SIGINFO | SA_ONSTACK | (previous.sa_flags & libc::SA_NODEFER);
         libc::sigaction(SIGSEGV, &action, &mut previous);
         previous
     });
@@ -66,7 +69,7 @@ extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void
     }
     // SAFETY: `watch_worker` keeps the pointer only while it borrows the scheduler.
     let home = HOME.and_then(|key| unsafe { libc::pthread_getspecific(key).cast::<Scheduler>().as_ref() });
-    let guards = |bottom: usize| (bottom - page_size()..bottom).contains(&address);
+    let guards = |bottom: usize| (bottom.saturating_sub(page_size())..bottom).contains(&address);
     if let Some(home) = home
         && let Some(job) = home.pool.find(|fiber| guards(fiber.memory.start)).and_then(|fiber| fiber.job())
     {

@@ -52,6 +52,8 @@ fn act_if_uncaught(signal: c_int) {
     match signal {
         _ if CATCHERS[signal as usize].load(SeqCst) > 0 => {}
         SIGCHLD | SIGCONT | SIGURG | SIGWINCH => {}
+        // The kernel gives init no default action, and the handler must stay for a later catcher.
+        _ if std::process::id() == 1 => {}
         // SAFETY: the call takes no pointers.
         SIGTSTP | SIGTTIN | SIGTTOU => _ = unsafe { libc::raise(SIGSTOP) },
         // SAFETY: as above. The signal is blocked in its handler, and ends the process after it.

@@ -19,9 +19,19 @@ pub(super) struct Dependent {
 impl Dependent {
     pub(super) fn of(fiber: &Arc<Fiber>) -> Option<Self> {
         let parking = fiber.is_parked().then(|| fiber.record.parking())?;
-        (parking.indefinite && parking.cause.awaited.depends_on_tasks()).then_some(())?;
+        let awaited = parking.cause.awaited;
+        (awaited == Awaited::WriteLock || parking.indefinite && awaited.depends_on_tasks()).then_some(())?;
         let own = (Arc::as_ptr(&fiber.job()?).addr(), false);
         Some(Self { fiber: Arc::clone(fiber), parking, held: fiber.record.held().chain([own]).collect() })
+    }
+
+    /// The lock that it waits to write, if it may give up. Readers behind it would then go on.
+    pub(super) fn passing_writer_of(&self) -> Option<usize> {
+        (!self.parking.indefinite).then_some(self.parking.cause.detail)
+    }
+
+    pub(super) fn reader_of(&self) -> Option<usize> {
+        (self.parking.cause.awaited == Awaited::ReadLock).then_some(self.parking.cause.detail)
     }
 
     pub(super) fn parked_since(&self) -> u64 {
@@ -43,13 +53,14 @@ pub(super) fn find_cycles(tasks: &[Dependent]) -> Vec<Vec<usize>> {
             holders.entry(address).or_default().push(index);
             exclusive.extend((!shared).then_some(address));
         }
-        exclusive
-            .extend((task.parking.cause.awaited == Awaited::WriteLock).then_some(task.parking.cause.detail));
+        let writes = task.parking.indefinite && task.parking.cause.awaited == Awaited::WriteLock;
+        exclusive.extend(writes.then_some(task.parking.cause.detail));
     }
     // A reader is held up by other readers only through a writer that waits for them.
     let awaited_by = |task: &Dependent| {
         let cause = task.parking.cause;
-        (cause.awaited != Awaited::ReadLock || exclusive.contains(&cause.detail)).then_some(cause.detail)
+        (task.parking.indefinite && task.reader_of().is_none_or(|lock| exclusive.contains(&lock)))
+            .then_some(cause.detail)
     };
 
     // Depth first. A holder that has been tried is taken off its list, so the time is linear.

@@ -199,14 +199,18 @@ impl Detector {
         }
     }
 
-    /// Returns false if a cycle is too young to be sure of: the clock that tells one park from the
-    /// next is coarse.
+    /// Returns false if a cycle is not sure yet: it may pass through a writer that gives up, or be too
+    /// young for the coarse clock that tells one park from the next.
     fn judge(&mut self, tasks: &[Dependent]) -> bool {
         let old_enough = clock::now().saturating_sub(PATIENCE.as_nanos() as u64 / 2);
+        let passing: HashSet<_> = tasks.iter().filter_map(Dependent::passing_writer_of).collect();
         let mut settled = true;
         for cycle in find_cycles(tasks) {
             let members = || cycle.iter().map(|&index| &tasks[index]);
-            if !members().all(|task| task.parked_since() <= old_enough && task.is_unchanged()) {
+            let may_go_on = |task: &Dependent| task.reader_of().is_some_and(|lock| passing.contains(&lock));
+            if members()
+                .any(|task| may_go_on(task) || task.parked_since() > old_enough || !task.is_unchanged())
+            {
                 settled = false;
                 continue;
             }
