@@ -1,8 +1,9 @@
-//! Channels and select, through their public API. Each model runs with and without a buffer.
+//! Channels and select, through their public API.
 
 use super::{TIMEOUT, check, spawn};
 use crate::channel::{Receiver, Select, Sender, bounded};
 
+/// Runs each model with and without a buffer.
 macro_rules! for_each_flavor {
     ($($model:ident: $preemptions:expr,)*) => {$(
         mod $model {
@@ -22,10 +23,9 @@ macro_rules! for_each_flavor {
 for_each_flavor! {
     messages_arrive_in_order_and_then_the_disconnect: 4,
     a_send_that_times_out_is_delivered_or_handed_back: 4,
-    a_receiver_that_times_out_strands_no_message: 2,
+    a_receiver_that_times_out_strands_no_message: 3,
     a_select_takes_one_message_and_leaves_the_other: 2,
     a_select_passes_on_the_turn_that_it_does_not_use: 2,
-    two_selects_agree_on_one_channel: 3,
 }
 
 fn messages_arrive_in_order_and_then_the_disconnect(capacity: usize) {
@@ -112,10 +112,24 @@ fn send_or_receive((sender, receiver): (Sender<()>, Receiver<()>)) -> bool {
     sent
 }
 
-fn two_selects_agree_on_one_channel(capacity: usize) {
-    let ((to_left, at_left), (to_right, at_right)) = (bounded(capacity), bounded(capacity));
-    let (left, right) = ((to_right, at_left), (to_left, at_right));
-    let other = spawn(&right, send_or_receive);
-    let sent = usize::from(send_or_receive(left.clone())) + usize::from(other.join());
-    assert_eq!(sent, 2 - sent + left.1.len() + right.1.len());
+#[test]
+fn two_selects_agree_on_one_rendezvous() {
+    check(3, || {
+        let ((to_left, at_left), (to_right, at_right)) = (bounded(0), bounded(0));
+        let (left, right) = ((to_right, at_left), (to_left, at_right));
+        let other = spawn(&right, send_or_receive);
+        assert_ne!(send_or_receive(left.clone()), other.join());
+    });
+}
+
+#[test]
+fn a_receiver_that_a_select_has_chosen_no_longer_times_out() {
+    check(4, || {
+        let (sender, receiver) = bounded(0);
+        let receiving = spawn(&receiver, |receiver| receiver.recv_timeout(TIMEOUT).is_ok());
+        let mut select = Select::new_biased();
+        select.send(&sender);
+        let sent = select.select_timeout(TIMEOUT).map(|operation| operation.send(&sender, ()).unwrap());
+        assert_eq!(sent.is_ok(), receiving.join());
+    });
 }

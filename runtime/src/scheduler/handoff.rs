@@ -164,7 +164,7 @@ impl Drop for Call<'_> {
 }
 
 impl Worker {
-    fn take_idle_processor(&self, site: Site) -> bool {
+    pub(super) fn take_idle_processor(&self, site: Site) -> bool {
         self.clock.set(clock::now());
         let processor = self.scheduler.idle.roster().take_processor();
         processor.map(|processor| self.adopt(processor).begin_slice(site)).is_some()

@@ -1,6 +1,6 @@
 //! A processor being taken from a call as it returns, and the permits that admit calls.
 
-use super::{Rig, job, task};
+use super::{Rig, job, task, wait_until_over};
 use crate::models::{Thread, UNBOUNDED, check, spawn};
 use crate::scheduler::processor::{Activity, Runnable};
 use crate::scheduler::retake::Watch;
@@ -48,6 +48,26 @@ fn a_call_that_returns_during_a_retake_leaves_one_owner() {
         assert!(had_processor || !owns);
         // Back in task code, it can lose the processor only as a stray, which the monitor follows.
         assert_eq!(is_stray, had_processor && !owns);
+    });
+}
+
+#[test]
+fn a_retaken_processor_goes_to_the_returning_call_or_to_a_spare_worker() {
+    check(2, || {
+        let (rig, waiting) = (Rig::new(1), job(|| ()));
+        let spare = rig.resting_worker(0);
+        let worker = rig.worker(0);
+        assert!(worker.take_idle_processor(waiting.job().site()));
+        worker.spawn(Arc::clone(waiting.job()));
+        let monitor = start_monitor(&rig);
+        call(&rig, &worker, || ());
+        monitor.join();
+        if worker.core().is_some() {
+            assert_owned_or_else_idle(&rig, &worker);
+        } else {
+            wait_until_over(waiting.job());
+        }
+        rig.stop([spare]);
     });
 }
 

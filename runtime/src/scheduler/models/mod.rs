@@ -71,6 +71,17 @@ impl Rig {
         })
     }
 
+    /// A worker that has given up its processor. The orders in which it gets there are not explored.
+    fn resting_worker(&self, processor: usize) -> Thread<()> {
+        loom::stop_exploring();
+        let worker = self.start_worker(processor);
+        while self.scheduler.idle.roster().resting() == 0 {
+            loom::thread::yield_now();
+        }
+        loom::explore();
+        worker
+    }
+
     fn fiber(&self) -> Arc<Fiber> {
         Fiber::dedicated(Arc::clone(&self.scheduler), None, 0)
     }

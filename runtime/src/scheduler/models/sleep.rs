@@ -32,17 +32,11 @@ fn a_searcher_that_finds_a_task_calls_another_for_the_next() {
         let (rig, second) = (Rig::new(2), job(|| ()));
         let awaited = Arc::clone(second.job());
         let first = job(move || wait_until_over(&awaited));
-        loom::stop_exploring();
-        let resting = rig.start_worker(1);
-        while rig.scheduler.idle.roster().resting() == 0 {
-            loom::thread::yield_now();
-        }
-        loom::explore();
-        let searching = rig.start_worker(0);
+        let workers = [rig.resting_worker(1), rig.start_worker(0)];
         rig.scheduler.spawn(Arc::clone(first.job())).unwrap();
         rig.scheduler.spawn(Arc::clone(second.job())).unwrap();
         wait_until_over(first.job());
-        rig.stop([resting, searching]);
+        rig.stop(workers);
     });
 }
 
