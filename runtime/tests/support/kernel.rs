@@ -68,16 +68,21 @@ pub fn with_limit<T>(resource: libc::__rlimit_resource_t, soft: usize, f: impl F
 
 /// Makes this thread, and those that it starts, see a kernel from before `MADV_GUARD_INSTALL`.
 pub fn refuse_guard_advice() {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
     const MADV_GUARD_INSTALL: u32 = 102;
+    filter_call(libc::SYS_madvise, 2, MADV_GUARD_INSTALL, libc::SECCOMP_RET_ERRNO | libc::EINVAL as u32);
+}
+
+/// Has `verdict` passed on each `call` of this thread, and those that it starts, whose `argument` is `value`.
+pub fn filter_call(call: libc::c_long, argument: usize, value: u32, verdict: u32) {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
     let step = |code: u32, k: u32, skip: u8| sock_filter { code: code as u16, jt: 0, jf: skip, k };
     let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0);
     let mut steps = [
         load(mem::offset_of!(seccomp_data, nr)),
-        step(BPF_JMP | BPF_JEQ, libc::SYS_madvise as u32, 3),
-        load(mem::offset_of!(seccomp_data, args) + 2 * size_of::<u64>()),
-        step(BPF_JMP | BPF_JEQ, MADV_GUARD_INSTALL, 1),
-        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EINVAL as u32, 0),
+        step(BPF_JMP | BPF_JEQ, call as u32, 3),
+        load(mem::offset_of!(seccomp_data, args) + argument * size_of::<u64>()),
+        step(BPF_JMP | BPF_JEQ, value, 1),
+        step(BPF_RET, verdict, 0),
         step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
     ];
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
