@@ -51,7 +51,7 @@ impl AsRawFd for Alarm {
 
 pub(crate) fn timespec(duration: Duration) -> libc::timespec {
     libc::timespec {
-        tv_sec: duration.as_secs().try_into().unwrap_or(libc::time_t::MAX),
+        tv_sec: duration.as_secs().try_into().unwrap_or(i32::MAX.into()),
         tv_nsec: duration.subsec_nanos().into(),
     }
 }

@@ -25,8 +25,8 @@
 //! may all be held across a park. As in any pool, a thread-local may hold an earlier task's value.
 //! The few C calls that ask the kernel about `pthread_self()` need [`as_os_thread`].
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
-compile_error!("greenroom supports x86-64 Linux with glibc");
+#[cfg(not(target_os = "linux"))]
+compile_error!("greenroom runs only on Linux");
 
 // The layers, from the top. Each imports only from those below it.
 pub mod diagnostics;

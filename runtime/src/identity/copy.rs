@@ -6,9 +6,8 @@
 
 use super::donate::donate;
 use super::glibc::{Glibc, ThreadList};
-use super::{Identity, MIN_STACK, fork, ids};
+use super::{Identity, arch, fork, ids, stack_bytes};
 use crate::sys::stack::{Stack, Stacks, page_size};
-use crate::sys::thread;
 use std::ops::Range;
 use std::sync::atomic::Ordering::*;
 use std::{io, ptr};
@@ -27,7 +26,7 @@ pub(super) struct Template {
 impl Template {
     /// `None` where copying is not known to be right. The two identities stay for good.
     pub(super) fn new(glibc: &'static Glibc) -> io::Result<Option<Self>> {
-        let stacks = Stacks::new(thread::static_tls_bytes() + MIN_STACK);
+        let stacks = Stacks::new(stack_bytes(0));
         let original = donate(glibc, stacks.allocate()?, ids::take()?)?;
         let Some(list) = &glibc.thread_list else { return Ok(None) };
         let witness = donate(glibc, stacks.allocate()?, ids::take()?)?;
@@ -54,11 +53,12 @@ impl Template {
         let field = |start: usize, length: usize| start & !(WORD - 1)..start + length;
         let expected_to_differ = [
             field(control_block + self.list.links_offset, 2 * WORD),
-            field(control_block + self.list.dtv_offset, WORD),
+            field(self.pointer + arch::DTV_OFFSET, WORD),
             field(glibc.id(self.pointer) as usize, 4),
             glibc.rseq_area(self.pointer).map_or(0..0, |area| field(area as usize, 32)),
             // The donor's frames hold stale and mangled words.
-            self.image.start..control_block + glibc.control_block_size - self.list.static_tls_bytes,
+            self.image.start
+                ..arch::storage_start(control_block, glibc.control_block_size, self.list.static_tls_bytes),
         ];
         let mut words = self.image.clone().step_by(WORD);
         words.all(|word| {
@@ -69,12 +69,12 @@ impl Template {
     }
 
     pub(super) fn copy(&self, glibc: &Glibc, stack: Stack, id: i32) -> io::Result<Identity> {
-        assert!(stack.top() - stack.guard().end >= thread::static_tls_bytes() + MIN_STACK);
+        assert!(stack.top() - stack.guard().end >= stack_bytes(0));
         let shift = stack.top().wrapping_sub(self.image.end);
         let moved = |address: usize| address.wrapping_add(shift);
         let (pointer, start) = (moved(self.pointer), moved(self.image.start));
         let control_block = glibc.control_block(pointer);
-        let dtv = (control_block + self.list.dtv_offset) as *mut usize;
+        let dtv = (pointer + arch::DTV_OFFSET) as *mut usize;
 
         // Take the page faults before glibc's lock.
         for page in (start & !(page_size() - 1)..stack.top()).step_by(page_size()) {

@@ -2,17 +2,17 @@
 //! the control block, and its kernel thread leaves without glibc's teardown.
 
 use super::glibc::{EXITING, Glibc, SETXID_PENDING};
-use super::{GLIBC, Header, Identity, MIN_STACK, RSEQ_UNREGISTERED, arch, header_of};
+use super::{GLIBC, Header, Identity, RSEQ_UNREGISTERED, arch, header_of, stack_bytes};
 use crate::sys::futex::{self, WokenBy};
 use crate::sys::stack::Stack;
-use crate::sys::thread::{self, Attributes, KernelThread};
+use crate::sys::thread::{Attributes, KernelThread};
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::*;
 use std::{io, mem, ptr};
 
 /// How much of the stack glibc is told of. One size for all, so that one template serves all.
 pub(super) fn declared_bytes() -> usize {
-    thread::static_tls_bytes() + MIN_STACK - size_of::<Header>()
+    stack_bytes(0) - size_of::<Header>()
 }
 
 pub(super) fn donate(glibc: &Glibc, stack: Stack, id: i32) -> io::Result<Identity> {
@@ -30,7 +30,14 @@ pub(super) fn donate(glibc: &Glibc, stack: Stack, id: i32) -> io::Result<Identit
         if (glibc.set_signal_mask)(&mut attributes.0, &signals) != 0 {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        libc::pthread_attr_setstack(&mut attributes.0, (address - declared_bytes()) as _, declared_bytes());
+        let bottom = address - declared_bytes();
+        let refused = libc::pthread_attr_setstack(&mut attributes.0, bottom as _, declared_bytes()) != 0;
+        if refused {
+            return Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "glibc refused a thread identity's stack",
+            ));
+        }
         attributes.start(donor, address as _)?;
     }
     while header.alive.load(Acquire) != 0 {
@@ -72,8 +79,7 @@ extern "C" fn donor(header: *mut c_void) -> *mut c_void {
 
     // From here on this is the retiring thread.
     if header.trim_heap.load(Relaxed) {
-        // SAFETY: the call takes no pointers.
-        unsafe { libc::malloc_trim(0) };
+        (glibc.trim_heap)(0);
     }
     ptr::null_mut()
 }

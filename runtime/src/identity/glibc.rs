@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::*};
 pub(super) const EXITING: i32 = 0x10;
 pub(super) const SETXID_PENDING: i32 = 0x40;
 
-/// The releases on which copying has been checked.
-const COPYABLE_MINOR_VERSIONS: std::ops::RangeInclusive<u32> = 34..=43;
+/// The distance from glibc's `_dl_stack_user` to its `_dl_stack_cache_lock`, which is unpublished.
+const LIST_LOCK_DISTANCE: usize = 48;
 
 pub(super) struct Glibc {
     pub control_block_size: usize,
@@ -25,14 +25,14 @@ pub(super) struct Glibc {
     /// The length that the area is registered with.
     pub rseq_bytes: u32,
     pub set_signal_mask: unsafe extern "C" fn(*mut libc::pthread_attr_t, *const libc::sigset_t) -> c_int,
+    pub trim_heap: extern "C" fn(usize) -> c_int,
     pub thread_list: Option<ThreadList>,
 }
 
 /// What it takes to add a thread that `pthread_create` did not make.
 pub(super) struct ThreadList {
     pub links_offset: usize,
-    pub dtv_offset: usize,
-    /// The control block included.
+    /// As `_dl_get_tls_static_info` gives it.
     pub static_tls_bytes: usize,
     pub allocate_tls: unsafe extern "C" fn(usize) -> usize,
     head: usize,
@@ -53,12 +53,15 @@ impl Glibc {
                     rseq_offset: symbol::<isize>(c"__rseq_offset").map(|offset| offset.read()),
                     rseq_bytes: symbol::<u32>(c"__rseq_size").map_or(0, |size| size.read().max(32)),
                     set_signal_mask: function(c"pthread_attr_setsigmask_np")?,
+                    trim_heap: function(c"malloc_trim")?,
                     thread_list: ThreadList::resolve(),
                 })
             }
         };
-        let unsupported = "thread identities need glibc 2.34 or later, dynamically linked";
-        minor_version()
+        let unsupported =
+            "thread identities need x86-64 or aarch64, and glibc 2.34 or later, dynamically linked";
+        arch::prepare()
+            .and_then(|()| minor_version())
             .filter(|&minor| minor >= 34)
             .and_then(|_| resolve())
             .ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, unsupported))
@@ -95,7 +98,7 @@ impl Glibc {
 
 impl ThreadList {
     fn resolve() -> Option<Self> {
-        minor_version().filter(|minor| COPYABLE_MINOR_VERSIONS.contains(minor))?;
+        minor_version().filter(|minor| arch::COPYABLE_MINOR_VERSIONS.contains(minor))?;
         // SAFETY: each symbol is read as the type that these releases give it.
         unsafe {
             let head = symbol::<usize>(c"__nptl_rtld_global")?.read()
@@ -110,10 +113,9 @@ impl ThreadList {
             Some(Self {
                 static_tls_bytes,
                 links_offset: field_offset(c"_thread_db_pthread_list")?,
-                dtv_offset: field_offset(c"_thread_db_pthread_dtvp")?,
                 allocate_tls: function(c"_dl_allocate_tls")?,
                 head,
-                lock: AtomicU32::from_ptr((head + arch::LIST_LOCK_DISTANCE) as _),
+                lock: AtomicU32::from_ptr((head + LIST_LOCK_DISTANCE) as _),
                 count: AtomicU32::from_ptr(symbol(c"__nptl_nthreads")?.as_ptr()),
             })
         }

@@ -7,7 +7,7 @@
 //!
 //! ```text
 //! | Header                 |  <- the top of the stack's memory
-//! | glibc's control block  |  <- the thread pointer
+//! | glibc's control block, |  <- the thread pointer; `arch` has their order
 //! | static thread-locals   |
 //! | the donor's frames     |  <- kept intact for `retire`
 //! | the task's stack       |
@@ -85,21 +85,15 @@ impl Factory {
     }
 
     fn start() -> io::Result<Self> {
-        arch::detect_features();
         let glibc = Glibc::resolve()?;
         let glibc = GLIBC.get_or_init(|| glibc);
         fork::prepare()?;
         let factory = Self { glibc, template: Template::new(glibc)? };
         setxid::wrap_handler()?;
-        let sample = factory.make(Stacks::new(factory.overhead() + MIN_STACK).allocate()?)?;
+        let sample = factory.make(Stacks::new(stack_bytes(0)).allocate()?)?;
         let failed =
             || io::Error::new(io::ErrorKind::Unsupported, "thread identities failed their self-test");
         self_test::passes(&sample).then_some(factory).ok_or_else(failed)
-    }
-
-    /// What an identity takes from the top of its stack, at most.
-    pub(crate) fn overhead(&self) -> usize {
-        thread::static_tls_bytes()
     }
 
     /// Whether `make` starts a thread, which is gone when it returns.
@@ -107,7 +101,7 @@ impl Factory {
         !self.template.as_ref().is_some_and(Template::is_usable)
     }
 
-    /// `stack` must have room for the overhead and `MIN_STACK`. Call it as an OS thread.
+    /// `stack` must be sized by `stack_bytes`. Call it as an OS thread.
     pub(crate) fn make(&self, stack: Stack) -> io::Result<Identity> {
         let id = ids::take()?;
         let made = match &self.template {
@@ -120,6 +114,12 @@ impl Factory {
 
 /// The least stack that an identity can be donated or retired on.
 pub(crate) const MIN_STACK: usize = 32 << 10;
+
+/// The size of a stack that holds an identity and leaves a task at least `usable` bytes. glibc has a
+/// minimum too, which on aarch64 is the greater.
+pub(crate) fn stack_bytes(usable: usize) -> usize {
+    usable.max(MIN_STACK).max(libc::PTHREAD_STACK_MIN) + thread::static_tls_bytes()
+}
 
 /// An identity and its stack. glibc lists it until it is retired, so dropping it leaks it.
 pub(crate) struct Identity {

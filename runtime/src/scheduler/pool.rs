@@ -3,7 +3,7 @@
 use super::Scheduler;
 use super::fiber::{Fiber, Ready};
 use super::threads::Role;
-use crate::identity::Factory;
+use crate::identity::{self, Factory};
 use crate::sys::Lock;
 use crate::sys::stack::Stacks;
 use slab::Slab;
@@ -57,8 +57,7 @@ impl Pool {
     fn with_class<R>(&self, size: Option<usize>, f: impl FnOnce(&mut Class) -> R) -> R {
         let mut classes = self.classes.lock();
         let index = classes.iter().position(|class| class.size == size).unwrap_or_else(|| {
-            let stacks =
-                Stacks::new(size.unwrap_or(self.default_size) + self.factory.map_or(0, Factory::overhead));
+            let stacks = Stacks::new(identity::stack_bytes(size.unwrap_or(self.default_size)));
             classes.push(Class { size, stacks, spares: VecDeque::new() });
             classes.len() - 1
         });

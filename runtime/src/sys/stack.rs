@@ -3,7 +3,7 @@
 use super::{Lock, check};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use std::{fs, io, ptr};
 
 /// Makes pages fault without splitting the mapping. Linux 6.13 and later.
@@ -114,7 +114,8 @@ impl Slab {
 
     fn install_guard(&mut self, page: usize) -> io::Result<()> {
         // SAFETY: the page is in this slab, and holds nothing.
-        if unsafe { libc::madvise(page as _, page_size(), MADV_GUARD_INSTALL) } == 0 {
+        if unsafe { libc::madvise(page as _, page_size(), MADV_GUARD_INSTALL) } == 0 && advice_is_heeded(page)
+        {
             return Ok(());
         }
         // Stop short of the kernel's limit, at which `malloc` would fail too and abort the process.
@@ -130,6 +131,18 @@ impl Slab {
         );
         Err(io::Error::new(io::ErrorKind::OutOfMemory, cause))
     }
+}
+
+/// Whether a page that `madvise` claims to have guarded really faults. An emulator may accept advice
+/// that it ignores. The first page answers for all.
+fn advice_is_heeded(page: usize) -> bool {
+    static HEEDED: OnceLock<bool> = OnceLock::new();
+    *HEEDED.get_or_init(|| {
+        let wait = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+        // SAFETY: the kernel only reads the page. If it can, it finds a zero, and so does not wait.
+        let result = unsafe { libc::syscall(libc::SYS_futex, page, wait, 1, ptr::null::<libc::timespec>()) };
+        check(result).is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
+    })
 }
 
 impl Drop for Slab {

@@ -47,9 +47,10 @@ pub(crate) fn spawn_with_stack<F: FnOnce() + Send + 'static>(
     signal_stack.try_reserve_exact(SIGNAL_STACK_BYTES)?;
     let argument = Box::into_raw(Box::new((name, signal_stack, body)));
     let mut attributes = Attributes::detached();
+    let size = stack_bytes.max(libc::PTHREAD_STACK_MIN) + static_tls_bytes();
     // SAFETY: the attributes are initialised, and `start` expects this argument.
     let started = unsafe {
-        libc::pthread_attr_setstacksize(&mut attributes.0, stack_bytes + static_tls_bytes());
+        libc::pthread_attr_setstacksize(&mut attributes.0, size);
         attributes.start(start::<F>, argument.cast())
     };
     // SAFETY: no thread took the box.

@@ -1,6 +1,12 @@
-//! The x86-64 half of identities: the thread pointer, and leaving and re-entering a thread.
+//! x86-64.
+//!
+//! ```text
+//! | glibc's control block |  <- the thread pointer
+//! | static thread-locals  |
+//! ```
 
 use std::arch::asm;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 const HWCAP2_FSGSBASE: libc::c_ulong = 1 << 1;
@@ -8,25 +14,34 @@ const ARCH_SET_FS: usize = 0x1002;
 
 static HAS_WRFSBASE: AtomicBool = AtomicBool::new(false);
 
-/// The distance from glibc's `_dl_stack_user` to its `_dl_stack_cache_lock`, which is unpublished.
-pub(super) const LIST_LOCK_DISTANCE: usize = 48;
+/// The releases of glibc on which copying has been checked.
+pub const COPYABLE_MINOR_VERSIONS: RangeInclusive<u32> = 34..=43;
+/// From the thread pointer to the dtv's address.
+pub const DTV_OFFSET: usize = 8;
 /// What glibc registers its rseq areas with.
-pub(super) const RSEQ_SIGNATURE: u32 = 0x5305_3053;
+pub const RSEQ_SIGNATURE: u32 = 0x5305_3053;
 
-pub(super) fn detect_features() {
+/// Comes before any swap. `None` if the platform has no identities.
+pub fn prepare() -> Option<()> {
     // SAFETY: the call takes no pointers.
     let capabilities = unsafe { libc::getauxval(libc::AT_HWCAP2) };
     HAS_WRFSBASE.store(capabilities & HWCAP2_FSGSBASE != 0, Relaxed);
+    Some(())
 }
 
 /// Where glibc's control block lies, given the thread pointer.
 #[inline(always)]
-pub(super) fn control_block(thread_pointer: usize, _size: usize) -> usize {
+pub fn control_block(thread_pointer: usize, _size: usize) -> usize {
     thread_pointer
 }
 
+/// The lowest address of the control block and the static thread-locals. The stack lies below.
+pub fn storage_start(control_block: usize, size: usize, static_tls_bytes: usize) -> usize {
+    control_block + size - static_tls_bytes
+}
+
 #[inline(always)]
-pub(super) fn thread_pointer() -> usize {
+pub fn thread_pointer() -> usize {
     let pointer;
     // SAFETY: the ABI keeps a pointer to the control block in its first word.
     unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, preserves_flags)) };
@@ -36,7 +51,7 @@ pub(super) fn thread_pointer() -> usize {
 /// # Safety
 /// No other thread may be using `pointer`, and the calling frame must not use a thread-local.
 #[inline(always)]
-pub(super) unsafe fn set_thread_pointer(pointer: usize) {
+pub unsafe fn set_thread_pointer(pointer: usize) {
     if HAS_WRFSBASE.load(Relaxed) {
         // SAFETY: the kernel has enabled the instruction; the rest is the caller's promise.
         unsafe { asm!("wrfsbase {}", in(reg) pointer, options(nostack, preserves_flags)) }
@@ -61,7 +76,7 @@ pub(super) unsafe fn set_thread_pointer(pointer: usize) {
 /// # Safety
 /// The stack from `frames` up must stay intact until then.
 #[inline(always)]
-pub(super) unsafe fn leave(frames: &AtomicUsize) {
+pub unsafe fn leave(frames: &AtomicUsize) {
     // SAFETY: every register is declared clobbered or is restored from the stack.
     unsafe {
         asm!(
@@ -78,7 +93,7 @@ pub(super) unsafe fn leave(frames: &AtomicUsize) {
 ///
 /// # Safety
 /// `frames` must come from `leave` under `pointer`, and no thread may be using either.
-pub(super) unsafe fn reenter(
+pub unsafe fn reenter(
     flags: libc::c_int,
     frames: usize,
     pointer: usize,
