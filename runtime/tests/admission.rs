@@ -105,6 +105,7 @@ fn flood(kind: &Kind, meanwhile: impl FnOnce()) {
 
 #[test]
 fn a_flood_of_one_kind_delays_no_other_and_shows_in_its_own_figures() {
+    support::only_with_identities!();
     for (index, flooded) in KINDS.iter().enumerate() {
         capped(move || {
             flood(flooded, || {
@@ -120,6 +121,7 @@ fn a_flood_of_one_kind_delays_no_other_and_shows_in_its_own_figures() {
 
 #[test]
 fn slow_look_ups_delay_no_numeric_address_and_their_queue_obeys_deadlines() {
+    support::only_with_identities!();
     capped(|| {
         flood(&KINDS[2], || {
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -134,11 +136,13 @@ fn slow_look_ups_delay_no_numeric_address_and_their_queue_obeys_deadlines() {
 
 #[test]
 fn compute_runs_one_call_for_each_processor() {
+    support::only_with_identities!();
     capped(|| flood(&KINDS[3], || assert_eq!(stats().compute.running, 2)));
 }
 
 #[test]
 fn those_who_wait_for_a_file_lock_leave_room_for_its_holder() {
+    support::only_with_identities!();
     capped(|| {
         let file = tempfile::NamedTempFile::new().unwrap();
         let holder = fs::File::open(&file).unwrap();

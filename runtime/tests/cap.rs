@@ -38,6 +38,7 @@ fn assert_reads_a_file(runtime: &Runtime) {
 
 #[test]
 fn twenty_thousand_calls_finish_under_the_cap() {
+    support::only_with_identities!();
     isolated(|| {
         let (others, runtime) = (threads(), capped());
         let tasks = spawn_many(&runtime, 20_000, |_| blocking(|| thread::sleep(millis(1) / 10)));
@@ -49,6 +50,7 @@ fn twenty_thousand_calls_finish_under_the_cap() {
 
 #[test]
 fn the_cap_holds_while_unannounced_blockers_come_and_go() {
+    support::only_with_identities!();
     isolated(|| {
         let (others, runtime) = (threads(), capped());
         for _ in 0..15 {
@@ -62,6 +64,7 @@ fn the_cap_holds_while_unannounced_blockers_come_and_go() {
 
 #[test]
 fn a_cap_full_of_pipe_reads_leaves_room_for_the_task_that_writes() {
+    support::only_with_identities!();
     isolated(|| {
         let (others, runtime) = (threads(), capped());
         let (reader, mut writer) = io::pipe().unwrap();
@@ -99,6 +102,7 @@ fn queued_calls_are_admitted_in_order_of_arrival() {
 
 #[test]
 fn nested_calls_need_no_second_permit_under_the_smallest_cap() {
+    support::only_with_identities!();
     bounded(|| {
         let runtime = Runtime::builder().max_threads(7).processors(1).build().unwrap();
         let tasks = spawn_many(&runtime, 20, |n| blocking(|| blocking(|| compute(|| blocking(|| n)))));
@@ -121,6 +125,7 @@ fn compute_runs_one_call_for_each_processor() {
 
 #[test]
 fn a_file_read_does_not_wait_for_floods_of_look_ups_and_other_calls() {
+    support::only_with_identities!();
     bounded(|| {
         let runtime = capped();
         let lookups = spawn_many(&runtime, 2 * CAP, |_| "slow.invalid:80".to_socket_addrs().is_err());
@@ -140,6 +145,7 @@ fn a_file_read_does_not_wait_for_floods_of_look_ups_and_other_calls() {
 
 #[test]
 fn slow_file_reads_hand_off_and_starve_no_other_call() {
+    support::only_with_identities!();
     bounded(|| {
         let (runtime, (reader, mut writer)) = (capped(), io::pipe().unwrap());
         let file = Arc::new(File::from(OwnedFd::from(reader)));

@@ -17,6 +17,7 @@ fn has_children() -> bool {
 
 #[test]
 fn five_hundred_running_children_hold_no_threads() {
+    support::only_with_identities!();
     isolated(|| {
         let before = process_status("Threads");
         let runtime = Runtime::builder().processors(2).thread_keep_alive(millis(20)).build().unwrap();

@@ -149,6 +149,7 @@ fn spare_threads_leave_and_a_burst_that_races_with_them_completes() {
 
 #[test]
 fn spare_threads_are_used_again_within_the_keep_alive() {
+    support::only_with_identities!();
     isolated(|| {
         let others = threads();
         let runtime =

@@ -1,7 +1,7 @@
 //! To Rust and to glibc a task is one thread, whichever OS threads carry it. Run these under
 //! `--profile lto` too, where the optimiser caches the addresses of thread-locals most freely.
 
-mod support;
+pub(crate) mod support;
 
 use greenroom::{as_os_thread, blocking, task};
 use std::cell::{Cell, RefCell};
@@ -68,6 +68,7 @@ fn amid_churn(action: impl Fn(usize) + Send + Sync) {
 
 #[test]
 fn thread_locals_move_with_their_task() {
+    support::only_with_identities!();
     in_a_crowd(|number| {
         NUMBER.set(number);
         let shared = SHARED.with(Rc::clone);
@@ -85,6 +86,7 @@ fn thread_locals_move_with_their_task() {
 
 #[test]
 fn a_scoped_thread_local_is_seen_by_its_own_task_alone() {
+    support::only_with_identities!();
     in_a_crowd(|number| {
         assert!(!SCOPED.is_set());
         SCOPED.set(&number.to_string(), || {
@@ -96,6 +98,7 @@ fn a_scoped_thread_local_is_seen_by_its_own_task_alone() {
 
 #[test]
 fn errno_survives_every_kind_of_wait() {
+    support::only_with_identities!();
     in_a_crowd(|number| {
         let code = 1000 + number as c_int;
         // SAFETY: this is the caller's own `errno`.
@@ -110,6 +113,7 @@ fn errno_survives_every_kind_of_wait() {
 
 #[test]
 fn a_task_is_the_same_thread_throughout() {
+    support::only_with_identities!();
     in_a_crowd(|_| {
         // SAFETY: the call has no preconditions.
         let identity = || (thread::current().id(), unsafe { libc::pthread_self() });
@@ -132,6 +136,7 @@ fn tasks_under_way_are_different_threads() {
 
 #[test]
 fn a_destructor_that_parks_during_a_panic_is_alone_in_panicking() {
+    support::only_with_identities!();
     struct Slow;
     impl Drop for Slow {
         fn drop(&mut self) {
@@ -152,6 +157,7 @@ fn a_destructor_that_parks_during_a_panic_is_alone_in_panicking() {
     });
 }
 
+#[cfg(target_env = "gnu")]
 #[test]
 fn a_recursive_pthread_mutex_tells_tasks_on_one_thread_apart() {
     static mut MUTEX: libc::pthread_mutex_t = libc::PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -179,6 +185,7 @@ fn stds_park_and_threads_work_from_a_task() {
 
 #[test]
 fn thread_local_destructors_run_once_when_identities_retire() {
+    support::only_with_identities!();
     isolated(|| {
         let (others, runtime, drops) = (threads(), thrifty_runtime(2), Drops::default());
         let source = drops.clone();
@@ -220,6 +227,7 @@ fn a_thread_local_destructor_may_block_and_use_the_runtime() {
 
 #[test]
 fn as_os_thread_is_the_thread_that_the_kernel_knows() {
+    support::only_with_identities!();
     fn affinity_status() -> c_int {
         // SAFETY: all zeroes is an empty set, and the call is given its size.
         unsafe {
@@ -255,11 +263,12 @@ fn setuid_returns_while_identities_come_and_go() {
 
 #[test]
 fn a_library_that_is_loaded_later_has_its_own_thread_locals_in_every_task() {
+    support::only_with_identities!();
     isolated(|| {
         let directory = tempfile::tempdir().unwrap();
         let (source, library) = (directory.path().join("count.c"), directory.path().join("count.so"));
         fs::write(&source, "static __thread int count = 40; int next(void) { return ++count; }").unwrap();
-        let mut compile = Command::new("cc");
+        let mut compile = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
         compile.args(["-shared", "-fPIC", "-ftls-model=initial-exec", "-o"]).args([&library, &source]);
         assert!(compile.status().unwrap().success());
 

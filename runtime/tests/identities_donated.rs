@@ -3,6 +3,7 @@
 #[path = "identities.rs"]
 mod identities;
 
+use identities::support;
 use std::cell::Cell;
 
 /// A copy keeps only a page's alignment, so this rules copying out for the whole program.
@@ -15,6 +16,7 @@ thread_local! {
 
 #[test]
 fn a_thread_local_aligned_above_a_page_is_aligned_in_every_task() {
+    support::only_with_identities!();
     let runtime = greenroom::Runtime::builder().processors(1).build().unwrap();
     let address = || {
         greenroom::sleep(std::time::Duration::from_millis(5));

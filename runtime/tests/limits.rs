@@ -93,6 +93,7 @@ fn another_fault_in_a_task_is_not_called_an_overflow() {
 
 #[test]
 fn when_threads_are_refused_work_goes_on_and_growth_resumes_later() {
+    support::only_with_identities!();
     let stderr = isolated(|| {
         let (runtime, latch) = (runtime(2), Latch::default());
         unpark_all(park_many(&runtime, 40));
@@ -114,6 +115,7 @@ fn when_threads_are_refused_work_goes_on_and_growth_resumes_later() {
 
 #[test]
 fn when_stacks_are_refused_tasks_wait_for_one_and_growth_resumes_later() {
+    support::only_with_identities!();
     let stderr = isolated(|| {
         let runtime = runtime(2);
         assert_serves(&runtime);
@@ -132,6 +134,7 @@ fn when_stacks_are_refused_tasks_wait_for_one_and_growth_resumes_later() {
 
 #[test]
 fn on_an_older_kernel_the_limit_on_mappings_is_named_and_loses_no_task() {
+    support::only_with_identities!();
     let setting = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
     let mappings: usize = setting.trim().parse().unwrap();
     // Some distributions raise the limit beyond what a test should fill.

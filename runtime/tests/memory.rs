@@ -50,6 +50,7 @@ fn spawn_without_waiting(count: usize) {
 
 #[test]
 fn parked_tasks_are_small_and_their_memory_comes_back() {
+    support::only_with_identities!();
     show(isolated(|| park_and_release(10_000)));
 }
 
@@ -61,6 +62,7 @@ fn half_a_million_parked_tasks_are_small_and_their_memory_comes_back() {
 
 #[test]
 fn unstarted_tasks_hold_no_stack() {
+    support::only_with_identities!();
     show(isolated(|| spawn_without_waiting(200_000)));
 }
 

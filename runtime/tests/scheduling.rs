@@ -14,6 +14,7 @@ use support::{bounded, eventually, in_task, isolated, millis, runtime};
 
 #[test]
 fn tasks_that_yield_take_turns() {
+    support::only_with_identities!();
     // If the kernel stalls the worker for long, a second takes over and order is no longer promised.
     let (turns, handoffs) = in_task(1, || {
         let turns = Arc::new(Mutex::new(Vec::new()));
@@ -86,6 +87,7 @@ fn tasks_meet_at_a_spinning_barrier() {
 
 #[test]
 fn a_ping_pong_pair_mostly_stays_on_one_processor() {
+    support::only_with_identities!();
     let steals = in_task(4, || {
         ping_pong(50_000, task::park);
         greenroom::stats().steals
@@ -124,6 +126,7 @@ fn tasks_that_never_have_to_wait_starve_nobody() {
 
 #[test]
 fn an_idle_processor_steals_from_a_busy_one() {
+    support::only_with_identities!();
     in_task(2, || {
         let done = Latch::default();
         let latch = done.clone();
@@ -182,6 +185,7 @@ fn a_random_mix_of_waits_loses_no_task() {
 
 #[test]
 fn a_thousand_cpu_bound_tasks_neither_starve_others_nor_get_a_thread_each() {
+    support::only_with_identities!();
     bounded(|| {
         let (runtime, stop) = (runtime(1), Latch::default());
         let tasks = spawn_held(&runtime, 1000, &stop, Latch::spin);
@@ -196,6 +200,7 @@ fn a_thousand_cpu_bound_tasks_neither_starve_others_nor_get_a_thread_each() {
 
 #[test]
 fn a_spawn_tree_needs_far_fewer_stacks_than_it_has_joiners() {
+    support::only_with_identities!();
     fn leaves(depth: u32) -> usize {
         if depth == 0 { 1 } else { join_all([(); 2].map(|()| spawn(move || leaves(depth - 1)))).iter().sum() }
     }

@@ -81,6 +81,7 @@ fn a_childs_panic_fails_the_scope_unless_it_was_joined() {
 
 #[test]
 fn a_tree_of_scopes_needs_stacks_for_its_depth_and_not_its_size() {
+    support::only_with_identities!();
     fn leaves(depth: u32, joins: bool, count: &AtomicUsize) {
         if depth == 0 {
             count.fetch_add(1, SeqCst);

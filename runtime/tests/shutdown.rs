@@ -305,6 +305,7 @@ fn chain(runtime: &Runtime, first: fn()) -> JoinHandle<()> {
 
 #[test]
 fn a_long_chain_of_shielded_joins_ends_link_by_link() {
+    support::only_with_identities!();
     bounded(|| {
         let runtime = runtime(2);
         let last = chain(&runtime, || sleep(HOUR));
@@ -315,6 +316,7 @@ fn a_long_chain_of_shielded_joins_ends_link_by_link() {
 
 #[test]
 fn a_long_chain_of_shielded_joins_that_never_ends_is_abandoned() {
+    support::only_with_identities!();
     bounded(|| {
         let runtime = runtime(2);
         let last = chain(&runtime, || shield(|| sleep(HOUR)));
@@ -384,6 +386,7 @@ fn the_program_ends_while_a_task_is_blocked_in_a_system_call() {
 
 #[test]
 fn a_leaked_task_leaves_the_lines_that_others_share() {
+    support::only_with_identities!();
     bounded(|| {
         let (runtime, locks) = (runtime(2), Arc::new((Mutex::new(()), RwLock::new(()))));
         let held = (locks.0.lock().unwrap(), locks.1.read().unwrap());

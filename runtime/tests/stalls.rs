@@ -74,7 +74,8 @@ fn each_kind_of_cycle_is_reported_once_with_exactly_its_tasks() {
     let cycle = |_| {
         let stall = stalls.recv_timeout(TIME_LIMIT).unwrap();
         assert_eq!(stall.kind, StallKind::Deadlock);
-        assert!(stall.tasks.iter().all(|task| task.state == TaskState::Parked && task.backtrace.is_some()));
+        assert!(stall.tasks.iter().all(|task| task.state == TaskState::Parked
+            && task.backtrace.is_some() != platform::has_thread_per_task()));
         let mut names: Vec<_> = stall.tasks.into_iter().map(|task| task.name.unwrap()).collect();
         names.sort();
         names.join(" ")
@@ -142,6 +143,7 @@ fn waits_that_can_still_end_are_never_reported() {
 
 #[test]
 fn a_full_cap_is_reported_once_with_the_tasks_that_fill_it() {
+    support::only_with_identities!();
     for (kind, state, cure) in [
         (StallKind::NoThreadToRunOn, TaskState::Unannounced, "greenroom::blocking"),
         (StallKind::BlockingCallsStuck, TaskState::Blocking, "raise max_threads"),
@@ -170,6 +172,7 @@ fn a_full_cap_is_reported_once_with_the_tasks_that_fill_it() {
 
 #[test]
 fn a_full_cap_that_makes_progress_is_not_reported() {
+    support::only_with_identities!();
     let (runtime, stalls) = watched(Runtime::builder().processors(1).max_threads(7));
     let tasks: Vec<_> = (0..100).map(|_| runtime.spawn(|| thread::sleep(millis(100)))).collect();
     bounded(|| tasks.into_iter().for_each(|task| task.join().unwrap()));

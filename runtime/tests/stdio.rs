@@ -39,6 +39,7 @@ fn being_killed_while_using_the_streams_leaves_their_flags_alone() {
 
 #[test]
 fn readers_of_stdin_take_whole_lines_and_hold_one_thread() {
+    support::only_with_identities!();
     isolated(|| {
         let (input, mut feed) = io::pipe().unwrap();
         install(&input, 0);
@@ -61,6 +62,7 @@ fn readers_of_stdin_take_whole_lines_and_hold_one_thread() {
 
 #[test]
 fn a_lock_held_across_parks_keeps_out_contenders_and_wedges_nothing() {
+    support::only_with_identities!();
     let output = child_output(
         |_| (),
         || {
@@ -90,6 +92,7 @@ fn a_lock_held_across_parks_keeps_out_contenders_and_wedges_nothing() {
 
 #[test]
 fn a_stalled_reader_of_stderr_costs_one_thread_and_splits_no_line() {
+    support::only_with_identities!();
     isolated(|| {
         let (reader, writer) = io::pipe().unwrap();
         let original: OwnedFd = std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned().unwrap();

@@ -66,12 +66,11 @@ fn at_the_cap_a_spawn_fails_and_loses_nothing() {
 
 #[test]
 fn an_overflow_names_the_task() {
-    fn descend(depth: u64) -> u64 {
-        if std::hint::black_box(depth) == u64::MAX { 0 } else { std::hint::black_box(descend(depth + 1)) + 1 }
-    }
     let body = || {
         with_cap(100).block_on(|| {
-            drop(task::Builder::new().name("diver".to_owned()).spawn(|| descend(0)).unwrap().join())
+            drop(
+                task::Builder::new().name("diver".to_owned()).spawn(|| overflow_the_stack(0)).unwrap().join(),
+            )
         })
     };
     let Some(output) = child_output(|_| (), body) else { return };

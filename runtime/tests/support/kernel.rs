@@ -4,7 +4,7 @@ use super::{eventually, millis, process_status};
 use std::{fs, io, mem, thread};
 
 /// The OS thread that the caller is on at this moment.
-pub fn kernel_thread() -> i64 {
+pub fn kernel_thread() -> libc::c_long {
     // SAFETY: the call takes no arguments.
     unsafe { libc::syscall(libc::SYS_gettid) }
 }
@@ -54,13 +54,15 @@ pub fn assert_goes_quiet_despite(mut stimulus: impl FnMut()) {
 }
 
 /// Runs `f` under a lower soft limit.
-pub fn with_limit<T>(resource: libc::__rlimit_resource_t, soft: usize, f: impl FnOnce() -> T) -> T {
+pub fn with_limit<T>(resource: impl Into<i64>, soft: usize, f: impl FnOnce() -> T) -> T {
+    // C libraries disagree on its type.
+    let resource = resource.into() as _;
     // SAFETY: the limit is a live value.
     let set = |limit: libc::rlimit| assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
     let mut before = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `before` is a live local.
     assert_eq!(unsafe { libc::getrlimit(resource, &mut before) }, 0);
-    set(libc::rlimit { rlim_cur: soft as u64, ..before });
+    set(libc::rlimit { rlim_cur: soft as libc::rlim_t, ..before });
     let result = f();
     set(before);
     result

@@ -1,13 +1,17 @@
 //! What the test programs share. Time limits here only turn a hang into a failure.
 
-#![allow(dead_code, reason = "each test program uses a different part")]
+#![allow(dead_code, unused_imports, unused_macros, reason = "each test program uses a different part")]
 
 pub mod crowd;
 pub mod kernel;
 pub mod mix;
 pub mod parking;
+pub mod platform;
+
+pub(crate) use platform::only_with_identities;
 
 use greenroom::Runtime;
+use std::hint::black_box;
 use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -60,12 +64,16 @@ pub fn child_output(configure: impl FnOnce(&mut Command), body: impl FnOnce()) -
         body();
         return None;
     }
-    let mut command = Command::new(env::current_exe().unwrap());
+    let mut command = platform::this_program();
     let name = thread::current().name().expect("call this from the test's own thread").to_owned();
     command
         .args([&name, "--exact", "--nocapture", "--include-ignored"])
         .env(CHILD_MARK, "1")
         .stdin(Stdio::null());
+    if platform::has_thread_per_task() {
+        // Asked for, the fallback is not announced on standard error, which some tests read.
+        command.env("GREENROOM_THREAD_PER_TASK", "1");
+    }
     configure(&mut command);
     let output = command.output().unwrap();
     assert!(
@@ -94,6 +102,10 @@ pub fn process_status(field: &str) -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
     value.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+pub fn overflow_the_stack(depth: u64) -> u64 {
+    if black_box(depth) == u64::MAX { 0 } else { black_box(overflow_the_stack(depth + 1)) + 1 }
 }
 
 pub fn open_descriptors() -> usize {

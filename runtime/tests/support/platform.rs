@@ -1,0 +1,49 @@
+//! Where the tests are running, and the marker for those that do not apply there.
+
+use std::env;
+use std::process::Command;
+
+/// Ends a test whose subject is the M:N scheduler itself, if each task has a thread of its own.
+macro_rules! only_with_identities {
+    () => {
+        if support::platform::has_thread_per_task() {
+            return;
+        }
+    };
+}
+pub(crate) use only_with_identities;
+
+/// Such as "x86_64, glibc 2.36", from the C library that is loaded.
+pub fn name() -> String {
+    #[cfg(target_env = "gnu")]
+    let library = {
+        // SAFETY: the call returns a static string.
+        let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
+        let linkage = if cfg!(target_feature = "crt-static") { "static " } else { "" };
+        format!("{linkage}glibc {}", version.to_string_lossy())
+    };
+    #[cfg(not(target_env = "gnu"))]
+    let library = "musl";
+    format!("{}, {library}", env::consts::ARCH)
+}
+
+/// As documented. It does not ask the runtime, so a fallback that is taken wrongly fails tests.
+pub fn supports_identities() -> bool {
+    ["x86_64, glibc 2.", "aarch64, glibc 2."]
+        .iter()
+        .find_map(|prefix| name().strip_prefix(prefix)?.split('.').next()?.parse::<u32>().ok())
+        .is_some_and(|minor| minor >= 34)
+}
+
+pub fn has_thread_per_task() -> bool {
+    !supports_identities() || env::var_os("GREENROOM_THREAD_PER_TASK").is_some_and(|value| value == "1")
+}
+
+/// The running test program, under the emulator that runs it, if there is one.
+pub fn this_program() -> Command {
+    let program = env::current_exe().unwrap();
+    let Some(emulator) = env::var_os("GREENROOM_TEST_EMULATOR") else { return Command::new(program) };
+    let mut command = Command::new(emulator);
+    command.arg(program);
+    command
+}
