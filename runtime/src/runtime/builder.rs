@@ -59,7 +59,8 @@ impl Default for Builder {
 
 impl Builder {
     /// How many tasks run at once, from 1 to 4,096. The default is `GREENROOM_PROCESSORS`, or else
-    /// the number of CPUs that the process may use, lowered to fit [`max_threads`](Self::max_threads).
+    /// the number of CPUs that the process may use, but at most half of
+    /// [`max_threads`](Self::max_threads), so that a small cap leaves room for blocking calls.
     pub fn processors(self, processors: usize) -> Self {
         Self { processors: Some(processors), ..self }
     }
@@ -158,8 +159,9 @@ impl Builder {
             Setting::given(name, limit.min(MAX_THREADS)).within(1..=MAX_THREADS, "")?;
         }
         Ok(Config {
-            processors: processors
-                .unwrap_or_else(|| num_cpus::get().min(max_threads - OVERHEAD).min(MAX_PROCESSORS)),
+            processors: processors.unwrap_or_else(|| {
+                num_cpus::get().min(max_threads - OVERHEAD).min(max_threads / 2).min(MAX_PROCESSORS)
+            }),
             max_threads,
             keep_alive: self.keep_alive,
             stack_size: check_stack_size(self.stack_size)?,
