@@ -36,6 +36,7 @@ static ALLOCATOR: PerWorker<Counting> = PerWorker(Counting);
 
 #[test]
 fn an_inlined_allocator_sees_the_thread_locals_of_the_os_thread_alone() {
+    support::only_with_identities!();
     let task = |index| {
         CALLS.set(index);
         for _ in 0..3 {
