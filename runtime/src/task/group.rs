@@ -103,6 +103,8 @@ impl<E: Send + 'static> Group<E> {
     #[track_caller]
     fn start(&self, builder: super::Builder, f: impl FnOnce() -> Result<(), E> + Send + 'static) {
         let (site, shared) = (Location::caller(), &self.shared);
+        // A runtime that is stopping may drop each member at once, so a loop of spawns would never wait.
+        cancel::unwind_if_shutting_down();
         if !shared.slots.try_acquire(1) {
             shared.inheritance.passing_on_cancel(|| shared.slots.acquire(1, Awaited::Semaphore));
         }
