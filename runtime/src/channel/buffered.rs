@@ -39,7 +39,7 @@ enum Standing {
 }
 
 impl<T> State<T> {
-    #[inline]
+    #[inline(always)]
     fn join_line(&mut self, end: End, waker: Waker, overtaken: bool) -> Key {
         let line = &mut self.lines[end as usize];
         if overtaken {
@@ -50,7 +50,7 @@ impl<T> State<T> {
     }
 
     /// Gives a turn that has come free to the first in line, and returns its waker.
-    #[inline]
+    #[inline(always)]
     fn offer_turn(&mut self, end: End) -> Option<Waker> {
         let first = self.lines[end as usize].first()?;
         if self.lines[end as usize][first] == Standing::Overtaken
@@ -63,7 +63,7 @@ impl<T> State<T> {
     }
 
     /// Whether an operation at `end` would succeed, or else fail, or `None` if it would wait.
-    #[inline]
+    #[inline(always)]
     fn prospect(&self, end: End) -> Option<Result<(), Failure>> {
         let reserved = self.reserved[end as usize];
         match end {
@@ -98,7 +98,7 @@ impl<T> Buffered<T> {
         self.state.lock().messages.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&self, message: T, wait: Wait) -> Result<(), (T, Failure)> {
         match self.turn(End::Send, wait) {
             Ok(state) => {
@@ -109,13 +109,13 @@ impl<T> Buffered<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(&self, wait: Wait) -> Result<T, Failure> {
         self.turn(End::Receive, wait).map(pop)
     }
 
     /// Returns the lock, once an operation at `end` can succeed.
-    #[inline]
+    #[inline(always)]
     fn turn(&self, end: End, wait: Wait) -> Result<Locked<'_, T>, Failure> {
         let state = self.state.lock();
         match state.prospect(end) {
@@ -220,14 +220,14 @@ impl<T> Buffered<T> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn push<T>(mut state: Locked<'_, T>, message: T) {
     state.messages.push_back(message);
     let receiver = state.offer_turn(End::Receive);
     unlock_and_wake(state, receiver);
 }
 
-#[inline]
+#[inline(always)]
 fn pop<T>(mut state: Locked<'_, T>) -> T {
     let message = state.messages.pop_front().expect("the caller has a turn");
     let capacity = state.messages.capacity();

@@ -77,7 +77,7 @@ impl<T> Receiver<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn recv_within(&self, wait: Wait) -> Result<T, Failure> {
         let Origin::Channel(ReceivingEnd(channel)) = &self.0 else { return self.recv_from_feed(wait) };
         wait::spend_budget();

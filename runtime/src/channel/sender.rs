@@ -54,7 +54,7 @@ impl<T> Sender<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_within(&self, message: T, wait: Wait) -> Result<(), (T, Failure)> {
         wait::spend_budget();
         on_flavor!(self.0, send(message, wait))

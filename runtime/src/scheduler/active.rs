@@ -25,7 +25,10 @@ thread_local! {
 
 /// A fiber as the task on it sees it. It lives at the base of the fiber's stack.
 pub(crate) struct Active<'a> {
-    fiber: &'a Arc<Fiber>,
+    shared: &'a Arc<Fiber>,
+    /// These two are reached through `shared` too, but every switch uses them.
+    fiber: &'a Fiber,
+    home: &'a Scheduler,
     /// `None` for a task that has a thread of its own.
     yielder: Option<&'a Yielder<*const Worker, Exit>>,
     pub(super) guard: Range<usize>,
@@ -51,13 +54,25 @@ impl<'a> Active<'a> {
         let errno = unsafe { libc::__errno_location() };
         let (worker, budget, (job, blocking, at_task_end)) =
             (Cell::new(worker), Cell::new(BUDGET), Default::default());
-        Self { fiber, yielder, guard, errno, worker, job, budget, blocking, at_task_end }
+        Self {
+            shared: fiber,
+            fiber,
+            home: &fiber.home,
+            yielder,
+            guard,
+            errno,
+            worker,
+            job,
+            budget,
+            blocking,
+            at_task_end,
+        }
     }
 }
 
 impl Active<'_> {
     /// Calls `f` with the calling task's fiber, or `None` on a plain thread.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with<R>(f: impl FnOnce(Option<&Active<'_>>) -> R) -> R {
         // SAFETY: the pointer is set only while its `Active` is beneath us on this stack.
         f(unsafe { ACTIVE.get().as_ref() })
@@ -127,7 +142,7 @@ impl Active<'_> {
     }
 
     /// Notes that task code is about to run.
-    #[inline]
+    #[inline(always)]
     fn begin_slice(&self) {
         self.budget.set(BUDGET);
         self.with_worker(|worker| {
@@ -142,7 +157,7 @@ impl Active<'_> {
         &self.fiber.record
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_job(&self, job: Arc<Job>) {
         self.fiber.site.store(job.site());
         self.job.set(Some(Arc::as_ptr(&job)));
@@ -151,13 +166,13 @@ impl Active<'_> {
     }
 
     /// Returns false if the job had been started through another queue.
-    #[inline]
+    #[inline(always)]
     fn run(&self, job: Arc<Job>) -> bool {
         self.set_job(job);
         let Some(claim) = self.job().claim() else { return false };
         self.record().forget_held();
         self.begin_slice();
-        let fate = if self.scheduler().phase() < Phase::Unwinding { Fate::Run } else { Fate::Drop };
+        let fate = if self.phase() < Phase::Unwinding { Fate::Run } else { Fate::Drop };
         claim.complete(fate, &self.at_task_end);
         true
     }
@@ -182,19 +197,24 @@ impl Active<'_> {
         &self.fiber.home
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn phase(&self) -> Phase {
+        self.home.phase()
+    }
+
+    #[inline(always)]
     pub(crate) fn waker(&self) -> Waker {
-        Arc::clone(self.fiber).into()
+        Arc::clone(self.shared).into()
     }
 
     /// Whether a wait should park the task, and not block its thread.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn can_park(&self) -> bool {
-        !self.blocking.get() && self.scheduler().phase() < Phase::Stopped
+        !self.blocking.get() && self.phase() < Phase::Stopped
     }
 
     /// `f` must not switch, so it must run no user code.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_worker<R>(&self, f: impl FnOnce(&Worker) -> R) -> R {
         // SAFETY: this is the worker that resumed us, and it waits in `Ready::run` until we switch.
         f(unsafe { &*self.worker.get() })
@@ -202,11 +222,11 @@ impl Active<'_> {
 
     /// Suspends the task until its waker is woken. A wake that came first is remembered. `indefinite`
     /// says that no deadline or cancellation can end the wait.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn park(&self, cause: Cause, indefinite: bool) {
         self.record().note_wait(cause, indefinite);
         if cause.awaited.depends_on_tasks() {
-            self.scheduler().notes.note_dependency();
+            self.home.notes.note_dependency();
         }
         if !self.fiber.state.is_notified() {
             self.switch(Exit::Parked);
@@ -215,7 +235,7 @@ impl Active<'_> {
     }
 
     /// Runs `f`. If the runtime stops and abandons the task meanwhile, it calls `withdraw` first.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lending_withdrawal<R>(&self, mut withdraw: &mut dyn FnMut(), f: impl FnOnce() -> R) -> R {
         let slot = &self.fiber.withdrawal;
         let outer = slot.load(Relaxed);
@@ -230,14 +250,22 @@ impl Active<'_> {
     }
 
     /// Yields now and then, for a task whose calls never have to wait. Returns whether it was time.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn spend_budget(&self) -> bool {
-        let spent = self.budget.get() == 0;
-        self.budget.set(if spent { BUDGET } else { self.budget.get() - 1 });
-        if spent && self.can_park() {
-            self.yield_now();
+        let (left, spent) = self.budget.get().overflowing_sub(1);
+        self.budget.set(left);
+        if spent {
+            self.renew_budget();
         }
         spent
+    }
+
+    #[cold]
+    fn renew_budget(&self) {
+        self.budget.set(BUDGET);
+        if self.can_park() {
+            self.yield_now();
+        }
     }
 
     #[inline(never)]

@@ -325,7 +325,7 @@ impl Scheduler {
 }
 
 /// Queues a fiber that has just been woken, as near to the waker as it can.
-#[inline]
+#[inline(always)]
 fn schedule_woken(fiber: Ready) {
     timeline::note(|| Event::Wake(fiber.job()));
     Worker::with_current(|worker| {

@@ -110,7 +110,7 @@ pub(super) struct Loot {
 }
 
 impl Core {
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_owned_by(&self, seat: &Arc<Seat>) -> bool {
         self.owner.as_ref().is_some_and(|owner| Arc::ptr_eq(owner, seat))
     }
@@ -129,7 +129,7 @@ impl Core {
         self.queue.shrink_to(IDLE_CAPACITY);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin_slice(&mut self, site: Site) {
         self.activity = Activity::Running;
         self.site = Some(site);
@@ -158,7 +158,7 @@ impl Core {
     }
 
     /// Returns whether that pushed another out to the queue.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_next(&mut self, runnable: Runnable) -> bool {
         let Some(displaced) = self.next.replace(runnable) else { return false };
         self.queue.push_back(displaced);
@@ -203,27 +203,29 @@ impl Core {
     }
 
     /// What to run after a task that stopped for the reason `after`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pick(&mut self, after: Exit) -> Option<Runnable> {
-        let picked = self.pop(after);
+        self.picks_until_chores = self.picks_until_chores.saturating_sub(1);
+        let picked = match &self.next {
+            Some(next) if self.streak < MAX_STREAK || self.queued() == 0 => {
+                // Passing between a joiner and its child is limited by `tick` alone. Each break
+                // lets another branch of a spawn tree start, and hold stacks.
+                let is_join = after == Exit::Finished || matches!(next, Runnable::Start(_));
+                self.streak = self.streak.saturating_add(u32::from(!is_join));
+                self.next.take()
+            }
+            _ => self.pop_queued(),
+        };
         if let Some(Runnable::Resume(fiber)) = &picked {
             self.lag.about_to_run(&fiber.record);
         }
         picked
     }
 
-    #[inline]
-    fn pop(&mut self, after: Exit) -> Option<Runnable> {
-        self.picks_until_chores = self.picks_until_chores.saturating_sub(1);
-        if let Some(next) = self.next.take() {
-            if self.streak < MAX_STREAK || self.queued() == 0 {
-                // Passing between a joiner and its child is limited by `tick` alone. Each break
-                // lets another branch of a spawn tree start, and hold stacks.
-                let is_join = after == Exit::Finished || matches!(next, Runnable::Start(_));
-                self.streak = self.streak.saturating_add(u32::from(!is_join));
-                return Some(next);
-            }
-            self.queue.push_back(next);
+    #[inline(always)]
+    fn pop_queued(&mut self) -> Option<Runnable> {
+        if let Some(overdue) = self.next.take() {
+            self.queue.push_back(overdue);
         }
         self.streak = 0;
         loop {

@@ -54,7 +54,7 @@ pub(crate) struct Leftovers {
 }
 
 impl Scheduler {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn phase(&self) -> Phase {
         match self.shutdown.phase.load(Acquire) {
             0 => Phase::Running,

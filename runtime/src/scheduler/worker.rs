@@ -79,7 +79,7 @@ impl Worker {
     }
 
     /// Calls `f` with the worker that the caller runs on, if any. `f` must run no user code.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_current<R>(f: impl FnOnce(Option<(&Self, Standing)>) -> R) -> R {
         Active::with(|active| match active {
             Some(active) => {
@@ -95,13 +95,13 @@ impl Worker {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn last_processor(&self) -> &Processor {
         &self.scheduler.processors[self.processor.get()]
     }
 
     /// Its processor, unless that has been taken.
-    #[inline]
+    #[inline(always)]
     pub(super) fn core(&self) -> Option<LockGuard<'_, Core>> {
         Some(self.last_processor().core.lock()).filter(|core| core.is_owned_by(&self.seat))
     }
@@ -115,7 +115,7 @@ impl Worker {
         core
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn spawn(&self, job: Arc<Job>) {
         let Some(mut core) = self.core() else { return self.scheduler.inject_job(job) };
         core.counts.spawns += 1;
@@ -132,7 +132,7 @@ impl Worker {
     }
 
     /// Queues a fiber that the running task woke.
-    #[inline]
+    #[inline(always)]
     pub(super) fn run_next(&self, fiber: Ready) {
         let Some(mut core) = self.core() else { return self.scheduler.inject_woken(fiber) };
         core.counts.wakes += 1;
@@ -177,6 +177,7 @@ impl Worker {
         }
     }
 
+    #[inline]
     pub(super) fn keep_spare(&self, fiber: Ready) {
         let pool = &self.scheduler.pool;
         match self.core().filter(|_| fiber.stack_size.is_none()) {
@@ -191,7 +192,7 @@ impl Worker {
     }
 
     /// Picks what runs after a task that parks or yields.
-    #[inline]
+    #[inline(always)]
     pub(super) fn choose_successor(&self, exit: Exit) -> Successor {
         let mut core = self.last_processor().core.lock();
         core.counts.parks += u64::from(exit == Exit::Parked);
@@ -211,7 +212,7 @@ impl Worker {
     }
 
     /// Picks what runs after a task that is over. Returns a job if the same fiber can start it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn after_finish(&self, fiber: &Fiber, ran: bool) -> Option<Arc<Job>> {
         let mut core = self.last_processor().core.lock();
         core.counts.finishes += u64::from(ran);
@@ -229,7 +230,7 @@ impl Worker {
     }
 
     /// False if the worker's own loop must run first.
-    #[inline]
+    #[inline(always)]
     fn may_pick(&self, core: &mut Core) -> bool {
         if !core.is_owned_by(&self.seat) {
             return false;
@@ -245,7 +246,7 @@ impl Worker {
         job.stack_size().is_none() && self.scheduler.throttle.gate.is_open()
     }
 
-    #[inline]
+    #[inline(always)]
     fn prepare(&self, core: &mut Core, picked: Option<Runnable>) {
         core.activity = Activity::Scheduling;
         match picked {

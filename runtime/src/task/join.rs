@@ -93,7 +93,7 @@ fn wait_for(job: &Arc<Job>, home: usize, limit: Limit) -> Result<(), Stop> {
     waiter.until(limit.on(Awaited::Join.at(&**job)), || job.is_over().then_some(()))
 }
 
-/// For a task that is about to park until `job` ends. `home` is the address of the job's scheduler.
+/// For a task that is about to park until `job` ends, or to end itself. `home` is the address of the job's scheduler.
 pub(super) fn run_next_if_unstarted(job: &Arc<Job>, home: usize) {
     Active::with(|active| {
         if let Some(active) = active

@@ -35,8 +35,7 @@ struct Children {
     unseen_failures: isize,
     /// Includes all that have not started, with their schedulers' addresses.
     recent: VecDeque<(Arc<Job>, usize)>,
-    /// Whether the owner wants to hear of the next child that ends, to run another in its place.
-    helping: bool,
+    owner_waits: bool,
 }
 
 /// The right to wait for a scoped task and take its result.
@@ -92,22 +91,21 @@ where
 }
 
 impl Shared {
-    /// Runs unstarted children one at a time in its own place, so that nested scopes need stacks in
-    /// proportion to their depth.
     fn wait_for_children(&self) {
-        while self.children.lock().running > 0 {
-            let listener = self.changed.listen();
-            let mut children = self.children.lock();
-            let unstarted =
-                std::iter::from_fn(|| children.recent.pop_front()).find(|(job, _)| !job.is_claimed());
-            children.helping = !children.recent.is_empty();
-            if children.running == 0 {
-                return;
-            }
-            drop(children);
-            unstarted.into_iter().for_each(|(job, home)| run_next_if_unstarted(&job, home));
-            _ = listener.wait(Limit::NONE.on(Awaited::Scope.at(self)));
-        }
+        self.children.lock().owner_waits = true;
+        self.run_a_child_next();
+        _ = self
+            .changed
+            .wait_until(Limit::NONE.on(Awaited::Scope.at(self)), || self.children.lock().running == 0);
+    }
+
+    /// While the owner waits, unstarted children run one after another in its place, so that nested
+    /// scopes need stacks in proportion to their depth.
+    fn run_a_child_next(&self) {
+        let mut children = self.children.lock();
+        let unstarted = std::iter::from_fn(|| children.recent.pop_front()).find(|(job, _)| !job.is_claimed());
+        drop(children);
+        unstarted.into_iter().for_each(|(job, home)| run_next_if_unstarted(&job, home));
     }
 
     fn add_child(&self, job: &Arc<Job>, home: usize) {
@@ -125,10 +123,12 @@ impl Shared {
         let mut children = self.children.lock();
         children.running -= 1;
         children.unseen_failures += isize::from(failed);
-        let wanted = std::mem::take(&mut children.helping) || children.running == 0;
+        let (last, owner_waits) = (children.running == 0, children.owner_waits);
         drop(children);
-        if wanted {
+        if last {
             self.changed.notify_one();
+        } else if owner_waits {
+            self.run_a_child_next();
         }
     }
 }

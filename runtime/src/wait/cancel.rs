@@ -258,7 +258,7 @@ pub(crate) fn current_token() -> Option<CancelToken> {
 pub(crate) fn check() -> Result<Option<Instant>, Cancelled> {
     let carried = CARRIED.get();
     let from_outside = |active: &Active<'_>| {
-        if carried.shield == Shield::None && active.scheduler().phase() != Phase::Running {
+        if carried.shield == Shield::None && active.phase() != Phase::Running {
             return Some(Cancelled::Shutdown);
         }
         active.job().has(Signal::Cancelled).then_some(Cancelled::Requested)
@@ -297,7 +297,7 @@ pub(super) fn subscribe(waiter: &Waiter) {
 }
 
 /// Ends the task with an ordinary unwind if its runtime has stopped waiting for it to return.
-#[inline]
+#[inline(always)]
 pub(crate) fn unwind_if_shutting_down() {
     #[cold]
     fn unwind() {
@@ -305,7 +305,7 @@ pub(crate) fn unwind_if_shutting_down() {
             panic::resume_unwind(Box::new(ShutDown));
         }
     }
-    if Active::with(|active| active.is_some_and(|active| active.scheduler().phase() >= Phase::Unwinding)) {
+    if Active::with(|active| active.is_some_and(|active| active.phase() >= Phase::Unwinding)) {
         unwind();
     }
 }

@@ -108,16 +108,17 @@ pub(crate) enum Waiter {
 }
 
 impl Waiter {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn current() -> Self {
         if Active::with(|active| active.is_some_and(Active::can_park)) { Self::Task } else { Self::thread() }
     }
 
+    #[cold]
     fn thread() -> Self {
         PARKER.try_with(Arc::clone).map_or_else(|_| Self::Exiting(Arc::default()), Self::Thread)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn waker(&self) -> Waker {
         match self {
             Self::Task => with_task(|active| active.waker()),
@@ -127,34 +128,38 @@ impl Waiter {
 
     /// Fails at once if `limit` has been reached, so the caller always looks at its condition once
     /// more after the deadline has woken it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn park(&self, limit: Limit) -> Result<(), Stop> {
+        if !matches!((self, limit), (Self::Task, Limit { deadline: None, cancellable: false, .. })) {
+            return self.park_within(&limit);
+        }
+        cancel::unwind_if_shutting_down();
+        with_task(|active| active.park(limit.cause, true));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn park_within(&self, limit: &Limit) -> Result<(), Stop> {
         if limit.cancellable {
             cancel::subscribe(self);
         } else {
             cancel::unwind_if_shutting_down();
         }
-        match (self, limit.check()?) {
-            (Self::Task, None) => with_task(|active| active.park(limit.cause, !limit.cancellable)),
-            (_, deadline) => self.park_until(deadline, limit.cause),
-        }
-        Ok(())
-    }
-
-    fn park_until(&self, deadline: Option<Instant>, cause: Cause) {
+        let deadline = limit.check()?;
         match self {
             Self::Task => with_task(|active| {
                 let _timer = deadline.map(|deadline| active.set_timer(deadline));
-                active.park(cause, false);
+                active.park(limit.cause, false);
             }),
             Self::Thread(parker) => parker.park(deadline),
             Self::Exiting(parker) => parker.park(earlier(deadline, Some(Instant::now() + DEAF_INTERVAL))),
         }
+        Ok(())
     }
 
     /// Runs `wait` for a waiter that stands in a line which others share. If the task is unwound, or
     /// abandoned by its runtime, `withdraw` takes it out and passes on any turn that it was given.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn in_line<R>(&self, withdraw: impl Fn(), wait: impl FnOnce() -> R) -> R {
         let if_unwound = Defer(&withdraw);
         let result = match self {
@@ -177,13 +182,13 @@ impl Waiter {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn with_task<R>(f: impl FnOnce(&Active<'_>) -> R) -> R {
     Active::with(|active| f(active.expect("a task's waiter stays on its task")))
 }
 
 /// Lets other tasks run now and then. For calls that may never have to wait.
-#[inline]
+#[inline(always)]
 pub(crate) fn spend_budget() {
     if Active::with(|active| active.is_some_and(Active::spend_budget)) {
         cancel::unwind_if_shutting_down();

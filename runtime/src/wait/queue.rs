@@ -1,11 +1,14 @@
 //! The line of waiters under every lock and channel. Its owner keeps it under a lock.
 
-use slab::Slab;
 use std::ops::{Index, IndexMut};
 use std::task::Waker;
 
 /// Capacity that an empty queue keeps.
 const IDLE_CAPACITY: usize = 64;
+/// A link to nowhere. It is out of any vector's bounds, so following it needs no test of its own.
+const NONE: u32 = u32::MAX;
+/// In `previous`, for an entry that is out of the line.
+const ASIDE: u32 = u32::MAX - 1;
 
 /// Names an entry, from when it is added until its waiter removes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,100 +17,125 @@ pub(crate) struct Key(u32);
 /// First in, first out. Others may take an entry out of the line, but only its waiter removes it,
 /// so the waiter can always find out what happened to it.
 pub(crate) struct WaitQueue<P = ()> {
-    entries: Slab<Entry<P>>,
-    ends: Links,
+    /// Each waiter has a stack, so there are far fewer than 2^32.
+    entries: Vec<Entry<P>>,
+    first: u32,
+    last: u32,
+    /// Unused entries are a list too, through `next`.
+    first_unused: u32,
+    used: u32,
 }
 
 struct Entry<P> {
-    /// `None` once out of the line.
-    links: Option<Links>,
+    previous: u32,
+    next: u32,
     waker: Option<Waker>,
-    payload: P,
-}
-
-/// The line is a ring through `WaitQueue::ends`, for which `None` stands.
-#[derive(Clone, Copy)]
-struct Links {
-    previous: Option<Key>,
-    next: Option<Key>,
+    /// `None` while unused.
+    payload: Option<P>,
 }
 
 impl<P> WaitQueue<P> {
     pub(crate) const fn new() -> Self {
-        Self { entries: Slab::new(), ends: Links { previous: None, next: None } }
+        Self { entries: Vec::new(), first: NONE, last: NONE, first_unused: NONE, used: 0 }
     }
 
     /// Adds an entry at the back of the line.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, waker: Waker, payload: P) -> Key {
-        self.insert(Links { previous: self.ends.previous, next: None }, waker, payload)
+        self.insert(self.last, NONE, waker, payload)
     }
 
     /// Adds an entry at the front of the line.
     pub(crate) fn push_front(&mut self, waker: Waker, payload: P) -> Key {
-        self.insert(Links { previous: None, next: self.ends.next }, waker, payload)
+        self.insert(NONE, self.first, waker, payload)
     }
 
-    #[inline]
-    fn insert(&mut self, links: Links, waker: Waker, payload: P) -> Key {
-        let key = self.add(Entry { links: Some(links), waker: Some(waker), payload });
-        self.links(links.previous).next = Some(key);
-        self.links(links.next).previous = Some(key);
+    #[inline(always)]
+    fn insert(&mut self, previous: u32, next: u32, waker: Waker, payload: P) -> Key {
+        let key = self.add(previous, next, Some(waker), payload);
+        self.link(previous, key.0);
+        self.link(key.0, next);
         key
     }
 
     /// Adds an entry that is not in the line.
+    #[inline]
     pub(crate) fn park_aside(&mut self, payload: P) -> Key {
-        self.add(Entry { links: None, waker: None, payload })
+        self.add(ASIDE, NONE, None, payload)
     }
 
-    #[inline]
-    fn add(&mut self, entry: Entry<P>) -> Key {
-        Key(self
-            .entries
-            .insert(entry)
-            .try_into()
-            .expect("each waiter has a stack, so there are fewer than 2^32"))
+    #[inline(always)]
+    fn add(&mut self, previous: u32, next: u32, waker: Option<Waker>, payload: P) -> Key {
+        if self.first_unused == NONE {
+            self.grow();
+        }
+        let key = Key(self.first_unused);
+        let unused =
+            std::mem::replace(self.entry(key), Entry { previous, next, waker, payload: Some(payload) });
+        self.first_unused = unused.next;
+        self.used += 1;
+        // It holds nothing, which the compiler cannot know.
+        std::mem::forget(unused);
+        key
     }
 
-    #[inline]
+    #[cold]
+    fn grow(&mut self) {
+        self.first_unused = self.entries.len() as u32;
+        self.entries.push(Entry { previous: ASIDE, next: NONE, waker: None, payload: None });
+    }
+
+    #[inline(always)]
+    fn entry(&mut self, key: Key) -> &mut Entry<P> {
+        &mut self.entries[key.0 as usize]
+    }
+
+    #[inline(always)]
+    fn link(&mut self, previous: u32, next: u32) {
+        *self.entries.get_mut(previous as usize).map_or(&mut self.first, |entry| &mut entry.next) = next;
+        *self.entries.get_mut(next as usize).map_or(&mut self.last, |entry| &mut entry.previous) = previous;
+    }
+
+    #[inline(always)]
     pub(crate) fn first(&self) -> Option<Key> {
-        self.ends.next
+        (self.first != NONE).then_some(Key(self.first))
     }
 
     /// Those in the line, in order.
     pub(crate) fn keys(&self) -> impl Iterator<Item = Key> {
-        std::iter::successors(self.first(), |key| self.entries[key.0 as usize].links?.next)
+        let next = |key: &Key| Some(Key(self.entries[key.0 as usize].next)).filter(|next| next.0 != NONE);
+        std::iter::successors(self.first(), next)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_in_line(&self, key: Key) -> bool {
-        self.entries[key.0 as usize].links.is_some()
+        self.entries[key.0 as usize].previous != ASIDE
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leave_line(&mut self, key: Key) {
-        if let Some(Links { previous, next }) = self.entries[key.0 as usize].links.take() {
-            self.links(previous).next = next;
-            self.links(next).previous = previous;
+        let entry = self.entry(key);
+        let (previous, next) = (std::mem::replace(&mut entry.previous, ASIDE), entry.next);
+        if previous != ASIDE {
+            self.link(previous, next);
         }
     }
 
     /// For the caller to wake, once it has released the lock.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub(crate) fn take_waker(&mut self, key: Key) -> Option<Waker> {
-        self.entries[key.0 as usize].waker.take()
+        self.entry(key).waker.take()
     }
 
     /// Puts back a waker that has been taken.
     #[inline]
     pub(crate) fn rearm(&mut self, key: Key, waker: impl FnOnce() -> Waker) {
-        self.entries[key.0 as usize].waker.get_or_insert_with(waker);
+        self.entry(key).waker.get_or_insert_with(waker);
     }
 
     /// Takes the first out of the line, and returns its waker.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub(crate) fn pop(&mut self) -> Option<Waker> {
         let key = self.first()?;
@@ -122,41 +150,39 @@ impl<P> WaitQueue<P> {
         keys.into_iter().filter_map(|key| self.take_waker(key)).collect()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, key: Key) -> P {
         self.leave_line(key);
-        let entry = self.entries.remove(key.0 as usize);
-        if self.entries.is_empty() && self.entries.capacity() > IDLE_CAPACITY {
-            self.entries = Slab::new();
+        let next_unused = std::mem::replace(&mut self.first_unused, key.0);
+        let entry = self.entry(key);
+        (entry.next, entry.waker) = (next_unused, None);
+        let payload = entry.payload.take().expect("an entry is removed once");
+        self.used -= 1;
+        if self.entries.len() > IDLE_CAPACITY && self.used == 0 {
+            *self = Self::new();
         }
-        entry.payload
-    }
-
-    #[inline]
-    fn links(&mut self, key: Option<Key>) -> &mut Links {
-        match key {
-            Some(key) => self.entries[key.0 as usize].links.as_mut().expect("a neighbour is in the line"),
-            None => &mut self.ends,
-        }
+        payload
     }
 }
 
 impl<P> Index<Key> for WaitQueue<P> {
     type Output = P;
 
+    #[inline(always)]
     fn index(&self, key: Key) -> &P {
-        &self.entries[key.0 as usize].payload
+        self.entries[key.0 as usize].payload.as_ref().expect("a key is not used after its removal")
     }
 }
 
 impl<P> IndexMut<Key> for WaitQueue<P> {
+    #[inline(always)]
     fn index_mut(&mut self, key: Key) -> &mut P {
-        &mut self.entries[key.0 as usize].payload
+        self.entry(key).payload.as_mut().expect("a key is not used after its removal")
     }
 }
 
 /// Releases the lock, then wakes.
-#[inline]
+#[inline(always)]
 pub(crate) fn unlock_and_wake<G>(guard: G, wakers: impl IntoIterator<Item = Waker>) {
     drop(guard);
     wakers.into_iter().for_each(Waker::wake);
