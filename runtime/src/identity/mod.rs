@@ -127,6 +127,8 @@ pub(crate) struct Identity {
     header: *const Header,
     pointer: usize,
     carrier: *mut usize,
+    /// The bottom of the donor's frames.
+    frames: usize,
     id: i32,
 }
 
@@ -139,8 +141,9 @@ impl Identity {
     unsafe fn adopt(glibc: &Glibc, stack: Stack, id: i32) -> Self {
         let header = header_of(&stack);
         // SAFETY: the caller's promise.
-        let pointer = unsafe { &*header }.pointer.load(Relaxed);
-        Self { stack: ManuallyDrop::new(stack), header, pointer, carrier: glibc.carrier(pointer), id }
+        let Header { pointer, donor_frames, .. } = unsafe { &*header };
+        let (pointer, frames) = (pointer.load(Relaxed), donor_frames.load(Relaxed));
+        Self { stack: ManuallyDrop::new(stack), header, pointer, carrier: glibc.carrier(pointer), frames, id }
     }
 
     #[inline(always)]
@@ -151,7 +154,7 @@ impl Identity {
 
     /// What lies below the donor's frames, guard page included.
     pub(crate) fn free_stack(&self) -> Range<usize> {
-        self.stack.guard().start..self.header().donor_frames.load(Relaxed) & !15
+        self.stack.guard().start..self.frames & !15
     }
 
     /// All of its stack, with the identity at the top.
@@ -161,6 +164,15 @@ impl Identity {
 
     pub(crate) fn guard(&self) -> Range<usize> {
         self.stack.guard()
+    }
+
+    /// Starts to fetch what a task that begins here touches first. A stack that has lain unused is
+    /// cold in the caches and in the TLB.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        let frames = (self.frames - 1024..self.frames).step_by(64);
+        let thread_locals = (self.pointer - 256..=self.pointer).step_by(64);
+        frames.chain(thread_locals).chain([self.carrier.addr()]).for_each(crate::sys::prefetch);
     }
 
     /// Makes this the calling thread's identity, in place of `carrier` or of another identity.

@@ -207,6 +207,18 @@ impl Ready {
         self.slot().as_mut().expect("a retired fiber has no `Ready`")
     }
 
+    /// Takes the warmest of `spares`, and starts to fetch the two that come after it: first a fiber's
+    /// record, and next time the stack that it leads to.
+    #[inline]
+    pub(super) fn pop_spare(spares: &mut Vec<Self>) -> Option<Self> {
+        if let [.., after_next, next, _] = &mut spares[..] {
+            let record = Arc::as_ptr(&after_next.0).addr();
+            (record..record + size_of::<Fiber>()).step_by(64).for_each(crate::sys::prefetch);
+            next.body().identity.prefetch();
+        }
+        spares.pop()
+    }
+
     /// Runs this fiber and its successors, until one names none. Call it as the OS thread.
     #[inline(never)]
     pub(super) fn run(mut self, worker: &Worker) {

@@ -4,11 +4,11 @@ use super::diagnostics::timeline::{self, Event};
 use super::fiber::Exit;
 use super::idle::{Order, Post};
 use super::job::contain_panic;
-use super::processor::{Loot, Runnable};
+use super::processor::{Core, Loot, Runnable};
 use super::threads::Role;
 use super::worker::Worker;
 use super::{Scheduler, take_injected};
-use crate::sys::clock;
+use crate::sys::clock::{self, earlier};
 use greenroom_netpoll::Poller;
 use std::hint;
 use std::rc::Rc;
@@ -18,10 +18,14 @@ use std::time::{Duration, Instant};
 
 /// How often a busy worker looks at sockets and at other processors' timers.
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
-/// Each look at a victim slows it, so a searcher pauses between rounds. The pause is also how long
-/// a lone task must wait behind a running one before it is worth moving to another core.
+/// Each look at a victim slows it, so a searcher pauses between rounds. What the victim gets done
+/// meanwhile shows whether it needs help.
 const SEARCH_PAUSE: Duration = Duration::from_micros(4);
 const SEARCH_ROUNDS: usize = 6;
+/// A queue this long is stolen from at first sight.
+const LONG_QUEUE: usize = 32;
+/// How long a searcher sleeps when there is work, but none worth stealing.
+const NAP: Duration = Duration::from_micros(100);
 /// The most that one round of chores takes from each injector.
 const INJECTED_BATCH: usize = 64;
 
@@ -31,8 +35,33 @@ pub(super) struct Loop {
     last_poll: Instant,
     woken: Vec<Waker>,
     loot: Loot,
-    /// For each processor, its `slices` when it was last seen with a lone task waiting.
-    sightings: Vec<Option<u64>>,
+    /// For each processor, as of the last round.
+    sightings: Vec<Option<Progress>>,
+    /// This search has left a queue to its own processor.
+    declined: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Progress {
+    slices: u64,
+    finishes: u64,
+}
+
+impl Progress {
+    fn of(core: &Core) -> Self {
+        Self { slices: core.slices, finishes: core.counts.finishes }
+    }
+}
+
+/// Moving a task to another core costs more than a short one takes. So a lone next task moves only if
+/// it is stuck behind a running one, and a queue only if it holds more than ended during the pause.
+fn is_worth_stealing(victim: &Core, before: Option<Progress>) -> bool {
+    match before {
+        _ if victim.owner.is_none() || victim.waiting() > LONG_QUEUE => victim.waiting() > 0,
+        None => false,
+        Some(before) if victim.queued() == 0 => victim.waiting() > 0 && victim.slices == before.slices,
+        Some(before) => victim.waiting() as u64 > victim.counts.finishes - before.finishes,
+    }
 }
 
 /// The body of a worker thread, which starts out searching.
@@ -54,6 +83,7 @@ impl Loop {
             sightings: vec![None; worker.scheduler.processors.len()],
             worker,
             searching: true,
+            declined: false,
             last_poll: Instant::now(),
             woken: Vec::new(),
             loot: Loot::default(),
@@ -153,7 +183,21 @@ impl Loop {
         if !self.searching {
             return None;
         }
+        loop {
+            let found = self.search_rounds();
+            if found.is_some() || !self.declined {
+                return found;
+            }
+            // Resting would only have the next spawn summon it back. It still counts as searching.
+            let until = earlier(Some(Instant::now() + NAP), self.scheduler().earliest_timer());
+            self.worker.seat.parker.park(until);
+            self.worker.core()?;
+        }
+    }
+
+    fn search_rounds(&mut self) -> Option<Runnable> {
         self.sightings.fill(None);
+        self.declined = false;
         for round in 0..SEARCH_ROUNDS {
             let now = Instant::now();
             if round == 0 {
@@ -178,9 +222,10 @@ impl Loop {
         let (own, count) = (self.worker.processor.get(), self.sightings.len());
         for index in (own + 1..count).chain(0..own) {
             let mut victim = self.worker.scheduler.processors[index].core.lock();
-            let seen_before = self.sightings[index] == Some(victim.slices);
-            self.sightings[index] = (victim.waiting() == 1).then_some(victim.slices);
-            if victim.waiting() > 1 || victim.waiting() == 1 && (seen_before || victim.owner.is_none()) {
+            let seen = Progress::of(&victim);
+            if !is_worth_stealing(&victim, self.sightings[index].replace(seen)) {
+                self.declined |= victim.queued() > 0;
+            } else {
                 victim.give_half(&mut self.loot);
                 drop(victim);
                 timeline::note(|| Event::Steal { from: index });

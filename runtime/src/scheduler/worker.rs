@@ -256,7 +256,7 @@ impl Worker {
             }
             Some(Runnable::Start(job)) if self.is_routine(&job) && !core.spares.is_empty() => {
                 core.begin_slice(job.site());
-                self.successor.set(core.spares.pop());
+                self.successor.set(Ready::pop_spare(&mut core.spares));
                 self.starting.set(Some(job));
             }
             Some(Runnable::Start(job)) => self.deferred.set(Some(job)),
@@ -315,6 +315,6 @@ impl Worker {
         if core.spares.is_empty() {
             core.spares.append(&mut pool.take(None, MAX_SPARES / 2));
         }
-        core.spares.pop()
+        Ready::pop_spare(&mut core.spares)
     }
 }

@@ -44,6 +44,16 @@ pub(crate) fn write_all_to_stderr(text: &str) {
     _ = io::Write::write_all(&mut &*stderr, text.as_bytes());
 }
 
+/// Hints that `address` will soon be used. Stable Rust offers that on x86-64 alone.
+#[inline(always)]
+pub(crate) fn prefetch(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address as _)
+    }
+}
+
 /// Runs a closure when dropped, on return and on unwinding alike.
 pub(crate) struct Defer<F: FnMut()>(pub F);
 
