@@ -141,7 +141,7 @@ impl Read for &File {
     }
 
     fn read_to_end(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
-        self.transfer(|mut file| file.read_to_end(buffer))
+        self.transfer(|file| super::whole::read_rest(file, buffer))
     }
 
     fn read_to_string(&mut self, buffer: &mut String) -> io::Result<usize> {

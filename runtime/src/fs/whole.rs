@@ -3,11 +3,12 @@
 use super::call;
 use crate::sys::descriptor;
 use std::fs::File;
-use std::io::{self, ErrorKind, IoSliceMut, Read};
+use std::io::{self, ErrorKind, IoSliceMut, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
 
 const PAGE: usize = 4096;
+const STEP: u64 = 512 << 10;
 
 /// The whole of a file. Hands off if it is slow.
 #[track_caller]
@@ -24,7 +25,7 @@ pub fn read_to_string<P: AsRef<Path>>(path: P) -> io::Result<String> {
     })
 }
 
-fn read_whole(mut file: &File) -> io::Result<Vec<u8>> {
+fn read_whole(file: &File) -> io::Result<Vec<u8>> {
     let (mut page, mut bytes) = ([0; PAGE], Vec::new());
     // The page cache gives whole pages or nothing, so a read that stops inside one has met the end.
     // What may stop anywhere refuses this call: pipes and terminals for the offset, and
@@ -37,13 +38,22 @@ fn read_whole(mut file: &File) -> io::Result<Vec<u8>> {
             if length < PAGE {
                 return Ok(page[..length].to_vec());
             }
-            bytes
-                .try_reserve_exact(PAGE.max(file.metadata().map_or(0, |metadata| metadata.len() as usize)))?;
             bytes.extend_from_slice(&page);
         }
     }
-    file.read_to_end(&mut bytes)?;
+    read_rest(file, &mut bytes)?;
     Ok(bytes)
+}
+
+/// As `read_to_end`, in steps. A kernel that does not preempt itself would keep the core for the
+/// whole of one large read, and so from the tasks that sockets and timers wake.
+pub(super) fn read_rest(mut file: &File, bytes: &mut Vec<u8>) -> io::Result<usize> {
+    let size = file.metadata().map_or(0, |metadata| metadata.len());
+    let left = size.saturating_sub(file.stream_position().unwrap_or(size));
+    bytes.try_reserve_exact(left.try_into().unwrap_or(usize::MAX))?;
+    let start = bytes.len();
+    while file.take(STEP).read_to_end(bytes)? as u64 == STEP {}
+    Ok(bytes.len() - start)
 }
 
 /// Reads until the buffer is full or the file ends.

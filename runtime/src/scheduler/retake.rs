@@ -22,7 +22,7 @@ const TIME_SLICE: Duration = Duration::from_millis(2);
 const SHORT_TIME_SLICE: Duration = Duration::from_micros(100);
 /// The time slice when a hand-off would start a thread. The kernel can charge any task a few
 /// milliseconds of its own work, such as freeing sockets.
-const FIRST_TIME_SLICE: Duration = Duration::from_millis(10);
+const FIRST_TIME_SLICE: Duration = Duration::from_millis(6);
 /// How long a block is put down to a lock whose holder waits for a core.
 const CONVOY_GRACE: Duration = Duration::from_millis(100);
 /// A blocked worker loses its processor after this even if nothing waits, so the monitor can sleep.

@@ -39,7 +39,8 @@ impl<T> Lock<T> {
 fn acquire_contended(held: &AtomicBool) {
     for attempt in 0_u64.. {
         match attempt {
-            0..8 => (0..1 << attempt).for_each(|_| spin_loop()),
+            // Staying away lets the holder's core do a run of operations on a warm cache line.
+            0..8 => (0..32 << attempt.min(2)).for_each(|_| spin_loop()),
             8..64 => thread::yield_now(),
             // Yielding does not help a holder of lower priority.
             _ => thread::sleep(Duration::from_micros(50)),
