@@ -120,17 +120,19 @@ impl<T> Buffered<T> {
         let state = self.state.lock();
         match state.prospect(end) {
             Some(prospect) => prospect.map(|()| state),
-            None => self.wait_for_turn(state, end, wait),
+            None if end == End::Send => self.wait_for_turn::<true>(state, wait),
+            None => self.wait_for_turn::<false>(state, wait),
         }
     }
 
+    /// Compiled once for each end, so that all that depends on the end is a constant.
     #[inline(never)]
-    fn wait_for_turn<'a>(
+    fn wait_for_turn<'a, const SENDING: bool>(
         &'a self,
         mut state: Locked<'a, T>,
-        end: End,
         wait: Wait,
     ) -> Result<Locked<'a, T>, Failure> {
+        let end = if SENDING { End::Send } else { End::Receive };
         let limit = wait.ok_or(WOULD_WAIT)?.on(end.awaited().at(self));
         let waiter = Waiter::current();
         let mut key = state.join_line(end, waiter.waker(), false);

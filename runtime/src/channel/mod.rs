@@ -120,6 +120,7 @@ enum End {
 }
 
 impl End {
+    #[inline(always)]
     fn awaited(self) -> Awaited {
         if self == Self::Send { Awaited::Send } else { Awaited::Receive }
     }

@@ -145,10 +145,7 @@ impl Active<'_> {
     #[inline(always)]
     fn begin_slice(&self) {
         self.budget.set(BUDGET);
-        self.with_worker(|worker| {
-            self.record().note_time(worker.clock.get());
-            self.record().note_thread(worker.seat.thread);
-        });
+        self.record().note_stamp(self.with_worker(|worker| worker.stamp.get()));
         timeline::note(|| Event::Run(self.fiber.job()));
     }
 
@@ -272,10 +269,7 @@ impl Active<'_> {
     fn switch(&self, exit: Exit) {
         self.keeping_errno(|| {
             let Some(yielder) = self.yielder else { return self.block(exit) };
-            let (successor, clock) =
-                self.with_worker(|worker| (worker.choose_successor(exit), worker.clock.get()));
-            if successor == Successor::Switch {
-                self.record().note_time(clock);
+            if self.with_worker(|worker| worker.choose_successor(exit, self.record())) == Successor::Switch {
                 self.suspend(yielder, exit);
             }
             self.begin_slice();
@@ -285,9 +279,10 @@ impl Active<'_> {
     #[cold]
     fn block(&self, exit: Exit) {
         self.with_worker(|worker| {
-            self.record().note_time(clock::now());
+            worker.set_clock(clock::now());
+            self.record().note_stamp(worker.stamp.get());
             dedicated::block(self.fiber, worker, exit);
-            worker.clock.set(clock::now());
+            worker.set_clock(clock::now());
         });
         self.begin_slice();
     }

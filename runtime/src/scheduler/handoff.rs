@@ -143,7 +143,7 @@ impl Call<'_> {
     #[inline]
     pub(crate) fn made_at(self, site: Site) -> Self {
         self.active.record().call.store(Some(site));
-        self.active.record().note_time(self.active.with_worker(|worker| worker.clock.get()));
+        self.active.record().note_stamp(self.active.with_worker(|worker| worker.stamp.get()));
         self
     }
 }
@@ -165,7 +165,7 @@ impl Drop for Call<'_> {
 
 impl Worker {
     pub(super) fn take_idle_processor(&self, site: Site) -> bool {
-        self.clock.set(clock::now());
+        self.set_clock(clock::now());
         let processor = self.scheduler.idle.roster().take_processor();
         processor.map(|processor| self.adopt(processor).begin_slice(site)).is_some()
     }

@@ -202,6 +202,20 @@ impl Core {
         }
     }
 
+    /// The usual case of `pick` after a park or a yield, without a `Runnable` copied through memory.
+    #[inline(always)]
+    pub(super) fn pick_woken_next(&mut self) -> Option<Ready> {
+        let may_continue = self.streak < MAX_STREAK || self.queued() == 0;
+        if !may_continue || !matches!(self.next, Some(Runnable::Resume(_))) {
+            return None;
+        }
+        let Some(Runnable::Resume(fiber)) = self.next.take() else { return None };
+        self.picks_until_chores = self.picks_until_chores.saturating_sub(1);
+        self.streak = self.streak.saturating_add(1);
+        self.lag.about_to_run(&fiber.record);
+        Some(fiber)
+    }
+
     /// What to run after a task that stopped for the reason `after`.
     #[inline(always)]
     pub(super) fn pick(&mut self, after: Exit) -> Option<Runnable> {

@@ -7,7 +7,7 @@ use super::job::Site;
 use crate::sys::thread::KernelThread;
 use crossbeam_utils::atomic::AtomicCell;
 use std::ptr;
-use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// Locks beyond this many are not recorded, so a deadlock through them goes unreported.
 const MAX_HELD: usize = 6;
@@ -47,6 +47,15 @@ pub(crate) enum Awaited {
 }
 
 impl Awaited {
+    /// In order, to read one back from its byte.
+    const ALL: [Self; Self::Admission as usize + 1] = {
+        use Awaited::*;
+        [
+            Other, Sleep, Readable, Writable, Mutex, ReadLock, WriteLock, Once, Join, Scope, Group,
+            Semaphore, Condvar, Barrier, WaitGroup, Send, Receive, Select, Park, Future, Admission,
+        ]
+    };
+
     /// Whether only the tasks that hold its address can end the wait.
     #[inline]
     pub(super) fn depends_on_tasks(self) -> bool {
@@ -78,6 +87,20 @@ impl Awaited {
     }
 }
 
+/// A worker's thread and a coarse time, in one word that a switch can copy.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp(u64);
+
+impl Stamp {
+    /// The kernel's thread ids fit in this many.
+    const THREAD_BITS: u32 = 22;
+    const NANOS: u64 = 1 << 19;
+
+    pub(super) fn new(thread: KernelThread, time: u64) -> Self {
+        Self((time / Self::NANOS) << Self::THREAD_BITS | thread.0 as u64)
+    }
+}
+
 /// One park, as it was recorded.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Parking {
@@ -88,12 +111,10 @@ pub(super) struct Parking {
 }
 
 pub(crate) struct Record {
-    awaited: AtomicCell<Awaited>,
-    indefinite: AtomicCell<bool>,
-    detail: AtomicUsize,
-    /// When it last parked, resumed or entered a blocking call, by its worker's coarse clock.
-    since: AtomicU64,
-    thread: AtomicI32,
+    /// Its latest wait: the detail, above whether it is indefinite, above a byte for what is awaited.
+    wait: AtomicU64,
+    /// From when it last resumed, ended a long slice or entered a blocking call.
+    stamp: AtomicU64,
     /// Where the blocking call that it is in was made.
     pub(super) call: AtomicCell<Option<Site>>,
     /// When it was woken, if that wake was timed, and how many wakes it stands for. Its waker writes.
@@ -106,11 +127,8 @@ pub(crate) struct Record {
 impl Record {
     pub(super) fn new() -> Self {
         Self {
-            awaited: AtomicCell::new(Awaited::Other),
-            indefinite: AtomicCell::new(false),
-            detail: 0.into(),
-            since: 0.into(),
-            thread: 0.into(),
+            wait: 0.into(),
+            stamp: 0.into(),
             call: AtomicCell::new(None),
             woken_at: 0.into(),
             wake_weight: 0.into(),
@@ -118,30 +136,28 @@ impl Record {
         }
     }
 
-    #[inline]
-    pub(super) fn note_wait(&self, cause: Cause, indefinite: bool) {
-        self.awaited.store(cause.awaited);
-        self.detail.store(cause.detail, Relaxed);
-        self.indefinite.store(indefinite);
+    #[inline(always)]
+    pub(super) fn note_wait(&self, Cause { awaited, detail }: Cause, indefinite: bool) {
+        self.wait.store((detail as u64) << 9 | u64::from(indefinite) << 8 | awaited as u64, Relaxed);
     }
 
-    #[inline]
-    pub(super) fn note_time(&self, clock: u64) {
-        self.since.store(clock, Relaxed);
-    }
-
-    #[inline]
-    pub(super) fn note_thread(&self, thread: KernelThread) {
-        self.thread.store(thread.0, Relaxed);
+    #[inline(always)]
+    pub(super) fn note_stamp(&self, Stamp(stamp): Stamp) {
+        self.stamp.store(stamp, Relaxed);
     }
 
     pub(super) fn parking(&self) -> Parking {
-        let cause = self.awaited.load().with(self.detail.load(Relaxed));
-        Parking { cause, indefinite: self.indefinite.load(), since: self.since.load(Relaxed) }
+        let wait = self.wait.load(Relaxed);
+        let cause = Awaited::ALL[usize::from(wait as u8)].with((wait >> 9) as usize);
+        Parking {
+            cause,
+            indefinite: wait & 1 << 8 != 0,
+            since: (self.stamp.load(Relaxed) >> Stamp::THREAD_BITS) * Stamp::NANOS,
+        }
     }
 
     pub(super) fn thread(&self) -> KernelThread {
-        KernelThread(self.thread.load(Relaxed))
+        KernelThread((self.stamp.load(Relaxed) % (1 << Stamp::THREAD_BITS)) as i32)
     }
 
     pub(super) fn time_wake(&self, now: u64, weight: u8) {

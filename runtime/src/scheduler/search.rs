@@ -125,7 +125,7 @@ impl Loop {
     }
 
     fn do_chores(&mut self, now: Instant) {
-        self.worker.clock.set(clock::nanos(now));
+        self.worker.set_clock(clock::nanos(now));
         self.worker.last_processor().timers.expire(now, &mut self.woken);
         if now - self.last_poll >= POLL_INTERVAL {
             self.poll(now);
@@ -275,7 +275,7 @@ impl Loop {
 
             poller.wait(&mut self.woken);
             self.last_poll = Instant::now();
-            worker.clock.set(clock::nanos(self.last_poll));
+            worker.set_clock(clock::nanos(self.last_poll));
             self.expire_all_timers(self.last_poll);
             roster = scheduler.idle.roster();
             roster.leave_poller();
@@ -293,7 +293,7 @@ impl Loop {
         };
         let Order::Search(processor) = order else { return false };
         drop(worker.adopt(processor));
-        worker.clock.set(clock::now());
+        worker.set_clock(clock::now());
         self.searching = true;
         self.dispatch();
         true

@@ -8,6 +8,7 @@ use super::fiber::{Exit, Fiber, Ready};
 use super::idle::{Seat, Stray};
 use super::job::Job;
 use super::processor::{Activity, Core, Processor, Runnable};
+use super::record::{Record, Stamp};
 use super::{Scheduler, Shortage};
 use crate::sys::{LockGuard, clock};
 use greenroom_netpoll::Poller;
@@ -30,7 +31,8 @@ pub(crate) struct Worker {
     /// The processor that it had last. The monitor may have taken it since.
     pub(super) processor: Cell<usize>,
     /// The time, as of about a millisecond of work ago: it is read only when chores are due.
-    pub(super) clock: Cell<u64>,
+    clock: Cell<u64>,
+    pub(super) stamp: Cell<Stamp>,
     /// Set while it wakes tasks for timers and sockets.
     pub(super) dispatching: Cell<bool>,
     /// The fiber to switch to, chosen by the one that is stopping.
@@ -65,12 +67,14 @@ impl Worker {
     }
 
     pub(super) fn new(scheduler: Arc<Scheduler>, poller: Arc<Poller>, processor: usize) -> Rc<Self> {
+        let (seat, now) = (Seat::for_this_thread(), clock::now());
         Rc::new(Self {
             scheduler,
             poller,
-            seat: Seat::for_this_thread(),
+            stamp: Cell::new(Stamp::new(seat.thread, now)),
+            seat,
             processor: Cell::new(processor),
-            clock: Cell::new(clock::now()),
+            clock: Cell::new(now),
             dispatching: Cell::new(false),
             successor: Cell::new(None),
             starting: Cell::new(None),
@@ -98,6 +102,11 @@ impl Worker {
     #[inline(always)]
     pub(super) fn last_processor(&self) -> &Processor {
         &self.scheduler.processors[self.processor.get()]
+    }
+
+    pub(super) fn set_clock(&self, now: u64) {
+        self.clock.set(now);
+        self.stamp.set(Stamp::new(self.seat.thread, now));
     }
 
     /// Its processor, unless that has been taken.
@@ -193,12 +202,19 @@ impl Worker {
 
     /// Picks what runs after a task that parks or yields.
     #[inline(always)]
-    pub(super) fn choose_successor(&self, exit: Exit) -> Successor {
+    pub(super) fn choose_successor(&self, exit: Exit, task: &Record) -> Successor {
         let mut core = self.last_processor().core.lock();
         core.counts.parks += u64::from(exit == Exit::Parked);
         if !self.may_pick(&mut core) {
             drop(core);
-            self.clock.set(clock::now());
+            // Its slice may have been long, and its wait begins only now.
+            self.set_clock(clock::now());
+            task.note_stamp(self.stamp.get());
+            return Successor::Switch;
+        }
+        if let Some(fiber) = core.pick_woken_next() {
+            core.begin_slice(fiber.site());
+            self.successor.set(Some(fiber));
             return Successor::Switch;
         }
         match core.pick(exit) {

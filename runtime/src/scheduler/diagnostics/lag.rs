@@ -7,12 +7,12 @@ use std::time::Duration;
 /// Bucket `n` holds delays below 2^n microseconds, and the last holds the rest.
 const BUCKETS: usize = 28;
 /// Reading the clock costs as much as a wake between tasks, so only one in this many is timed.
-const SAMPLING: u8 = 64;
+const SAMPLING: u8 = 128;
 
 /// How long woken tasks have waited to run, since the runtime started.
 ///
-/// Every wake by a socket, a timer or another thread is timed. Of wakes by a task, one in 64 is
-/// timed and counted 64 times. Buckets double in width, so a quantile is an upper bound.
+/// Every wake by a socket, a timer or another thread is timed. Of wakes by a task, one in 128 is
+/// timed and counted 128 times. Buckets double in width, so a quantile is an upper bound.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Histogram([u64; BUCKETS]);
 
@@ -58,8 +58,13 @@ impl Lag {
     #[inline]
     pub fn woken_by_task(task: &Record, wakes_so_far: u64) {
         if wakes_so_far.is_multiple_of(SAMPLING.into()) {
-            task.time_wake(clock::now(), SAMPLING);
+            Self::sample(task);
         }
+    }
+
+    #[cold]
+    fn sample(task: &Record) {
+        task.time_wake(clock::now(), SAMPLING);
     }
 
     #[inline]
@@ -74,7 +79,7 @@ impl Lag {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn count(&mut self, woken_at: u64, weight: u8) {
         let micros = clock::now().saturating_sub(woken_at) / 1000;
         self.0.0[((u64::BITS - micros.leading_zeros()) as usize).min(BUCKETS - 1)] += u64::from(weight);
