@@ -17,6 +17,10 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 mod docs {
     #[doc = include_str!("../../docs/cancellation.md")]
     mod cancellation {}
+    #[doc = include_str!("../../README.md")]
+    mod readme {}
+    #[doc = include_str!("../../docs/diagnostics.md")]
+    mod diagnostics {}
     #[doc = include_str!("../../docs/idioms.md")]
     mod idioms {}
 }
