@@ -36,6 +36,8 @@ fn messages_arrive_in_order_between_any_two_places() {
 
 #[test]
 fn a_send_parks_until_there_is_room_and_senders_are_served_in_order() {
+    // The order holds because each woken sender runs before the next is woken.
+    support::only_with_identities!();
     in_task(1, || {
         for capacity in [0, 1, 3] {
             let (sender, receiver) = full(capacity);

@@ -161,7 +161,8 @@ fn a_runtime_that_cannot_start_says_why_and_a_later_one_can() {
         let error = without_address_space(build).unwrap_err().to_string();
         assert!(error.contains("ulimit -v"), "{error}");
         let descriptors = open_descriptors();
-        let error = with_limit(libc::RLIMIT_NOFILE, descriptors, build).unwrap_err().to_string();
+        // The limit is on numbers, and inherited descriptors can have any. This leaves room for one.
+        let error = with_limit(libc::RLIMIT_NOFILE, 4, build).unwrap_err().to_string();
         assert!(error.contains("netpoller") && error.contains("Too many open files"), "{error}");
         assert_eq!(open_descriptors(), descriptors);
         assert_serves(&build().unwrap());
