@@ -45,14 +45,16 @@ fn read_whole(file: &File) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// As `read_to_end`, in steps. A kernel that does not preempt itself would keep the core for the
+/// As `read_to_end`, in steps with a yield between. A kernel that does not preempt itself would keep the core for the
 /// whole of one large read, and so from the tasks that sockets and timers wake.
 pub(super) fn read_rest(mut file: &File, bytes: &mut Vec<u8>) -> io::Result<usize> {
     let size = file.metadata().map_or(0, |metadata| metadata.len());
     let left = size.saturating_sub(file.stream_position().unwrap_or(size));
     bytes.try_reserve_exact(left.try_into().unwrap_or(usize::MAX))?;
     let start = bytes.len();
-    while file.take(STEP).read_to_end(bytes)? as u64 == STEP {}
+    while file.take(STEP).read_to_end(bytes)? as u64 == STEP {
+        std::thread::yield_now();
+    }
     Ok(bytes.len() - start)
 }
 
