@@ -190,8 +190,10 @@ impl Core {
 
     /// The monitor's reminder that time has passed, however few the picks.
     pub(super) fn tick(&mut self) {
-        self.picks_until_chores = 0;
-        self.streak = self.streak.saturating_add(MAX_STREAK / 4);
+        // Reminders that a worker slept through, for want of a core, count as one.
+        if std::mem::take(&mut self.picks_until_chores) > 0 {
+            self.streak = self.streak.saturating_add(MAX_STREAK / 4);
+        }
     }
 
     pub(super) fn chores_done(&mut self) {
