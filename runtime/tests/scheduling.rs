@@ -240,3 +240,14 @@ fn tasks_that_stay_blocked_do_not_wake_the_process() {
         join_all(announced.into_iter().chain(unannounced));
     });
 }
+
+#[test]
+fn a_chain_of_joins_does_not_starve_a_task_from_its_own_spawn_site() {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    static RAN: AtomicBool = AtomicBool::new(false);
+    in_task(1, || {
+        let start = |is_first: bool| spawn(move || RAN.fetch_or(is_first, SeqCst));
+        start(true);
+        while !start(false).join().unwrap() {}
+    });
+}

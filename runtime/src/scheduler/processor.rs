@@ -17,6 +17,10 @@ use std::sync::Arc;
 const PICKS_PER_CHORES: u32 = 64;
 /// Picks in a row from the next-task slot, before the queues get a turn.
 const MAX_STREAK: u32 = 32;
+/// How often a chain of joins may begin its streak afresh while only its own tree is queued.
+const MAX_EXTENSIONS: u8 = 24;
+/// How much of the queue is looked at to tell that.
+const KIN_SAMPLE: usize = 256;
 /// Queue capacity that an idle processor keeps.
 const IDLE_CAPACITY: usize = 4096;
 /// The most that one steal takes from a queue, which bounds the time under the victim's lock.
@@ -34,6 +38,12 @@ impl Runnable {
             Self::Start(job) => job.site(),
             Self::Resume(fiber) => fiber.site(),
         }
+    }
+
+    /// For the next task: whether the turn passes between a joiner and its child.
+    #[inline]
+    fn continues_join(&self, after: Exit) -> bool {
+        after == Exit::Finished || matches!(self, Self::Start(_))
     }
 
     /// Whether it is a second entry for a job that has started.
@@ -93,6 +103,7 @@ pub(super) struct Core {
     /// The task that the running one woke or joined last. It runs next, while its data is warm.
     next: Option<Runnable>,
     streak: u32,
+    extensions: u8,
     /// Tasks woken from outside: by a socket, a timer or another thread. They take turns with
     /// `queue`, so that a backlog of computation does not make them late.
     events: VecDeque<Runnable>,
@@ -222,12 +233,14 @@ impl Core {
     #[inline(always)]
     pub(super) fn pick(&mut self, after: Exit) -> Option<Runnable> {
         self.picks_until_chores = self.picks_until_chores.saturating_sub(1);
+        if self.streak >= MAX_STREAK && self.queued() > 0 {
+            self.extend_streak_within_tree(after);
+        }
         let picked = match &self.next {
             Some(next) if self.streak < MAX_STREAK || self.queued() == 0 => {
                 // Passing between a joiner and its child is limited by `tick` alone. Each break
                 // lets another branch of a spawn tree start, and hold stacks.
-                let is_join = after == Exit::Finished || matches!(next, Runnable::Start(_));
-                self.streak = self.streak.saturating_add(u32::from(!is_join));
+                self.streak = self.streak.saturating_add(u32::from(!next.continues_join(after)));
                 self.next.take()
             }
             _ => self.pop_queued(),
@@ -238,12 +251,26 @@ impl Core {
         picked
     }
 
+    /// Tasks from the chain's own spawn site are most likely the other branches of its tree. They can
+    /// wait longer, or a tree with slow leaves would unfold breadth first.
+    #[cold]
+    fn extend_streak_within_tree(&mut self, after: Exit) {
+        let Some(next) = self.next.as_ref().filter(|next| next.continues_join(after)) else { return };
+        let is_kin = |entry: &Runnable| std::ptr::eq(entry.site(), next.site());
+        if self.extensions < MAX_EXTENSIONS
+            && self.events.is_empty()
+            && self.queue.iter().take(KIN_SAMPLE).all(is_kin)
+        {
+            (self.streak, self.extensions) = (0, self.extensions + 1);
+        }
+    }
+
     #[inline(always)]
     fn pop_queued(&mut self) -> Option<Runnable> {
         if let Some(overdue) = self.next.take() {
             self.queue.push_back(overdue);
         }
-        self.streak = 0;
+        (self.streak, self.extensions) = (0, 0);
         loop {
             self.served_event_last = !self.events.is_empty() && (self.events_first || self.queue.is_empty());
             let picked =
