@@ -285,7 +285,7 @@ fn a_library_that_is_loaded_later_has_its_own_thread_locals_in_every_task() {
                 greenroom::spawn(move || (next(), all_here.wait(), next()))
             };
             let counts = join_all(Vec::from_iter(std::iter::repeat_n(all_here, 20).map(count)));
-            assert!(counts.iter().all(|(first, _, second)| (*first, *second) == (41, 42)));
+            assert!(counts.iter().all(|(first, _, second)| (*first, *second) == (41, 42)), "{counts:?}");
         });
     });
 }

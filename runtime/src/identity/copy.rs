@@ -6,7 +6,7 @@
 
 use super::donate::donate;
 use super::glibc::{Glibc, ThreadList};
-use super::{Identity, arch, fork, ids, stack_bytes};
+use super::{Identity, arch, fork, stack_bytes};
 use crate::sys::stack::{Stack, Stacks, page_size};
 use std::ops::Range;
 use std::sync::atomic::Ordering::*;
@@ -27,9 +27,9 @@ impl Template {
     /// `None` where copying is not known to be right. The two identities stay for good.
     pub(super) fn new(glibc: &'static Glibc) -> io::Result<Option<Self>> {
         let stacks = Stacks::new(stack_bytes(0));
-        let original = donate(glibc, stacks.allocate()?, ids::take()?)?;
+        let original = donate(glibc, &stacks)?;
         let Some(list) = &glibc.thread_list else { return Ok(None) };
-        let witness = donate(glibc, stacks.allocate()?, ids::take()?)?;
+        let witness = donate(glibc, &stacks)?;
 
         let image = original.header().donor_frames.load(Relaxed)..original.stack.top();
         let own_memory = original.stack.guard().start..=image.end;

@@ -2,12 +2,15 @@
 //! the control block, and its kernel thread leaves without glibc's teardown.
 
 use super::glibc::{EXITING, Glibc, SETXID_PENDING};
-use super::{GLIBC, Header, Identity, RSEQ_UNREGISTERED, arch, header_of, stack_bytes};
+use super::{GLIBC, Header, Identity, RSEQ_UNREGISTERED, arch, header_of, ids, stack_bytes};
 use crate::sys::futex::{self, WokenBy};
-use crate::sys::stack::Stack;
+use crate::sys::library;
+use crate::sys::stack::{Stack, Stacks};
 use crate::sys::thread::{Attributes, KernelThread};
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
+use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
 /// How much of the stack glibc is told of. One size for all, so that one template serves all.
@@ -15,7 +18,24 @@ pub(super) fn declared_bytes() -> usize {
     stack_bytes(0) - size_of::<Header>()
 }
 
-pub(super) fn donate(glibc: &Glibc, stack: Stack, id: i32) -> io::Result<Identity> {
+/// `pthread_create` fills in the thread-locals, and only then lists the thread. A library that is loaded
+/// in between is missed by both it and `dlopen`, so such an identity is retired unused.
+pub(super) fn donate(glibc: &Glibc, stacks: &Arc<Stacks>) -> io::Result<Identity> {
+    loop {
+        let libraries = library::with_thread_locals();
+        let identity = ids::spend(|id| donate_once(glibc, stacks.allocate()?, id))?;
+        if libraries == library::with_thread_locals() {
+            return Ok(identity);
+        }
+        // SAFETY: nothing has run under it.
+        let mut retirement = unsafe { identity.retire() }.map_err(|(_, error)| error)?;
+        while let Err(unfinished) = retirement.finish_by(Instant::now() + Duration::from_secs(1)) {
+            retirement = unfinished;
+        }
+    }
+}
+
+fn donate_once(glibc: &Glibc, stack: Stack, id: i32) -> io::Result<Identity> {
     let address = header_of(&stack) as usize;
     assert!(address - declared_bytes() >= stack.guard().end, "the stack is too small for an identity");
     // SAFETY: the stack is ours and zeroed, which is a valid header.

@@ -12,7 +12,13 @@ const BLOCK: i32 = 1 << 19;
 /// The ids not yet issued, and those free again.
 static IDS: Lock<(Range<i32>, Vec<i32>)> = Lock::new((0..0, Vec::new()));
 
-pub(super) fn take() -> io::Result<i32> {
+/// Has `make` use a free id, which stays free if that fails.
+pub(super) fn spend<T>(make: impl FnOnce(i32) -> io::Result<T>) -> io::Result<T> {
+    let id = take()?;
+    make(id).inspect_err(|_| give_back(id))
+}
+
+fn take() -> io::Result<i32> {
     let (fresh, free) = &mut *IDS.lock();
     loop {
         match free.pop().or_else(|| fresh.next()) {

@@ -37,8 +37,8 @@ use glibc::Glibc;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
+use std::sync::{Arc, OnceLock};
 use std::{hint, io};
 
 /// Marks an rseq area as not registered, so that `sched_getcpu` asks the kernel.
@@ -90,7 +90,7 @@ impl Factory {
         fork::prepare()?;
         let factory = Self { glibc, template: Template::new(glibc)? };
         setxid::wrap_handler()?;
-        let sample = factory.make(Stacks::new(stack_bytes(0)).allocate()?)?;
+        let sample = factory.make(&Stacks::new(stack_bytes(0)))?;
         let failed =
             || io::Error::new(io::ErrorKind::Unsupported, "thread identities failed their self-test");
         self_test::passes(&sample).then_some(factory).ok_or_else(failed)
@@ -101,14 +101,14 @@ impl Factory {
         !self.template.as_ref().is_some_and(Template::is_usable)
     }
 
-    /// `stack` must be sized by `stack_bytes`. Call it as an OS thread.
-    pub(crate) fn make(&self, stack: Stack) -> io::Result<Identity> {
-        let id = ids::take()?;
-        let made = match &self.template {
-            Some(template) if template.is_usable() => template.copy(self.glibc, stack, id),
-            _ => donate::donate(self.glibc, stack, id),
-        };
-        made.inspect_err(|_| ids::give_back(id))
+    /// `stacks` must be sized by `stack_bytes`. Call it as an OS thread.
+    pub(crate) fn make(&self, stacks: &Arc<Stacks>) -> io::Result<Identity> {
+        match &self.template {
+            Some(template) if template.is_usable() => {
+                ids::spend(|id| template.copy(self.glibc, stacks.allocate()?, id))
+            }
+            _ => donate::donate(self.glibc, stacks),
+        }
     }
 }
 

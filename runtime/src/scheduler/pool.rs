@@ -79,13 +79,13 @@ impl Pool {
 
     /// `None` if it would take a thread and the cap has no room just now. Call it as the OS thread.
     pub(super) fn make(&self, home: &Arc<Scheduler>, size: Option<usize>) -> io::Result<Option<Ready>> {
-        let stack = self.with_class(size, |class| Arc::clone(&class.stacks)).allocate()?;
+        let stacks = self.with_class(size, |class| Arc::clone(&class.stacks));
         let factory = self.factory.expect("tasks that have a thread are never queued");
         let needs_thread = factory.needs_thread();
         if needs_thread && !home.threads.reserve(Role::Donor) {
             return Ok(None);
         }
-        let identity = factory.make(stack);
+        let identity = factory.make(&stacks);
         if needs_thread {
             home.threads.release(Role::Donor);
         }
