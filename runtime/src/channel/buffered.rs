@@ -120,19 +120,17 @@ impl<T> Buffered<T> {
         let state = self.state.lock();
         match state.prospect(end) {
             Some(prospect) => prospect.map(|()| state),
-            None if end == End::Send => self.wait_for_turn::<true>(state, wait),
-            None => self.wait_for_turn::<false>(state, wait),
+            None => self.wait_for_turn(state, end, wait),
         }
     }
 
-    /// Compiled once for each end, so that all that depends on the end is a constant.
-    #[inline(never)]
-    fn wait_for_turn<'a, const SENDING: bool>(
+    #[inline(always)]
+    fn wait_for_turn<'a>(
         &'a self,
         mut state: Locked<'a, T>,
+        end: End,
         wait: Wait,
     ) -> Result<Locked<'a, T>, Failure> {
-        let end = if SENDING { End::Send } else { End::Receive };
         let limit = wait.ok_or(WOULD_WAIT)?.on(end.awaited().at(self));
         let waiter = Waiter::current();
         let mut key = state.join_line(end, waiter.waker(), false);
@@ -140,7 +138,11 @@ impl<T> Buffered<T> {
             drop(state);
             let withdraw =
                 || self.delist(end, key, false).into_iter().for_each(|promised| self.release(end, promised));
-            let parked = waiter.in_line(withdraw, || waiter.park(limit));
+            let parked = waiter.in_line(
+                withdraw,
+                #[inline(always)]
+                || waiter.park(limit),
+            );
             state = self.state.lock();
             if parked.is_ok() && state.lines[end as usize].is_in_line(key) && !state.disconnected {
                 continue;

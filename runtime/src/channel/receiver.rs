@@ -37,7 +37,7 @@ impl<T> Receiver<T> {
     }
 
     /// Parks until there is a message. Fails once the senders are gone and none is left.
-    #[inline]
+    #[inline(always)]
     pub fn recv(&self) -> Result<T, RecvError> {
         self.recv_within(Some(Limit::NONE)).map_err(|_| RecvError)
     }

@@ -40,6 +40,12 @@ enum Holds<T> {
     Deserted,
 }
 
+enum Offer<T> {
+    Message(T),
+    /// Where a selecting sender will put its message.
+    Mailbox(Key),
+}
+
 type Locked<'a, T> = LockGuard<'a, State<T>>;
 
 const SENDERS: usize = End::Send as usize;
@@ -47,6 +53,7 @@ const RECEIVERS: usize = End::Receive as usize;
 
 impl<T> State<T> {
     /// Takes the first willing party at `end` out of its line.
+    #[inline(always)]
     fn pair(&mut self, end: usize) -> Option<Key> {
         let line = &mut self.lines[end];
         let key = line.keys().find(|&key| line[key].bidder.claim())?;
@@ -54,21 +61,26 @@ impl<T> State<T> {
         Some(key)
     }
 
-    /// Pairs with a sender. Returns a mailbox that has its message or will, and the sender's waker.
-    fn pair_with_sender(&mut self) -> Option<(Key, Option<Waker>)> {
+    /// Pairs with a sender. Returns what it offers, and its waker.
+    #[inline(always)]
+    fn pair_with_sender(&mut self) -> Option<(Offer<T>, Option<Waker>)> {
         if let Some(message) = self.stranded.pop_front() {
-            let party = Party { bidder: Bidder::Plain, holds: Holds::Message(message) };
-            return Some((self.lines[RECEIVERS].park_aside(party), None));
+            return Some((Offer::Message(message), None));
         }
         let sender = self.pair(SENDERS)?;
-        let [senders, receivers] = &mut self.lines;
-        let holds = mem::replace(&mut senders[sender].holds, Holds::Nothing);
-        let is_selecting = matches!(holds, Holds::Nothing);
-        let mailbox = receivers.park_aside(Party { bidder: Bidder::Plain, holds });
-        if is_selecting {
-            senders[sender].holds = Holds::Address(mailbox);
-        }
-        Some((mailbox, senders.take_waker(sender)))
+        let offer = match mem::replace(&mut self.lines[SENDERS][sender].holds, Holds::Nothing) {
+            Holds::Message(message) => Offer::Message(message),
+            _ => {
+                let mailbox = self.open_mailbox(Holds::Nothing);
+                self.lines[SENDERS][sender].holds = Holds::Address(mailbox);
+                Offer::Mailbox(mailbox)
+            }
+        };
+        Some((offer, self.lines[SENDERS].take_waker(sender)))
+    }
+
+    fn open_mailbox(&mut self, holds: Holds<T>) -> Key {
+        self.lines[RECEIVERS].park_aside(Party { bidder: Bidder::Plain, holds })
     }
 
     fn has_partner(&self, end: End, own: &Bidder) -> bool {
@@ -80,17 +92,25 @@ impl<T> State<T> {
 }
 
 /// Joins the line at `end`, and tells those at the other end who only watch for readiness.
+#[inline(always)]
 fn join_line<T>(mut state: Locked<'_, T>, end: End, waker: Waker, party: Party<T>) -> Key {
     let can_pair = !matches!(party.bidder, Bidder::Observer);
     let key = state.lines[end as usize].push(waker, party);
-    let others = &mut state.lines[1 - end as usize];
-    let observers: Vec<_> =
-        others.keys().filter(|&key| can_pair && matches!(others[key].bidder, Bidder::Observer)).collect();
-    let wakers: Vec<_> = observers.into_iter().filter_map(|key| others.take_waker(key)).collect();
-    unlock_and_wake(state, wakers);
+    if can_pair && state.lines[1 - end as usize].first().is_some() {
+        tell_observers(state, 1 - end as usize);
+    }
     key
 }
 
+#[cold]
+fn tell_observers<T>(mut state: Locked<'_, T>, end: usize) {
+    let line = &mut state.lines[end];
+    let observers: Vec<_> = line.keys().filter(|&key| matches!(line[key].bidder, Bidder::Observer)).collect();
+    let wakers: Vec<_> = observers.into_iter().filter_map(|key| line.take_waker(key)).collect();
+    unlock_and_wake(state, wakers);
+}
+
+#[inline(always)]
 fn fill<T>(mut state: Locked<'_, T>, mailbox: Key, holds: Holds<T>) {
     state.lines[RECEIVERS][mailbox].holds = holds;
     let receiver = state.lines[RECEIVERS].take_waker(mailbox);
@@ -103,6 +123,7 @@ impl<T> Rendezvous<T> {
         Self { state: Lock::new(State { lines, stranded: VecDeque::new(), disconnected: false }) }
     }
 
+    #[inline(never)]
     pub(super) fn send(&self, message: T, wait: Wait) -> Result<(), (T, Failure)> {
         let mut state = self.state.lock();
         if let Some(mailbox) = state.pair(RECEIVERS) {
@@ -121,27 +142,34 @@ impl<T> Rendezvous<T> {
             waiter.waker(),
             Party { bidder: Bidder::Plain, holds: Holds::Message(message) },
         );
-        let withdraw = || self.state.lock().lines[SENDERS].remove(key).holds;
-        let taken = || {
-            let state = self.state.lock();
-            (state.disconnected || !state.lines[SENDERS].is_in_line(key)).then_some(())
-        };
-        let waited = waiter
-            .in_line(|| drop(withdraw()), || waiter.until(limit.on(End::Send.awaited().at(self)), taken));
-        match withdraw() {
-            Holds::Message(message) => {
-                Err((message, waited.map_or_else(Failure::Stopped, |()| Failure::Disconnected)))
+        let (limit, withdraw) = (limit.on(End::Send.awaited().at(self)), || {
+            // Its message is dropped after the lock.
+            let _party = self.state.lock().lines[SENDERS].remove(key);
+        });
+        loop {
+            let parked = waiter.in_line(
+                withdraw,
+                #[inline(always)]
+                || waiter.park(limit),
+            );
+            let mut state = self.state.lock();
+            if parked.is_err() || state.disconnected || !state.lines[SENDERS].is_in_line(key) {
+                let Holds::Message(message) = state.lines[SENDERS].remove(key).holds else { return Ok(()) };
+                return Err((message, parked.map_or_else(Failure::Stopped, |()| Failure::Disconnected)));
             }
-            _ => Ok(()),
         }
     }
 
+    #[inline(never)]
     pub(super) fn receive(&self, wait: Wait) -> Result<T, Failure> {
         loop {
             let mut state = self.state.lock();
-            let mailbox = if let Some((mailbox, sender)) = state.pair_with_sender() {
+            let mailbox = if let Some((offer, sender)) = state.pair_with_sender() {
                 unlock_and_wake(state, sender);
-                mailbox
+                match offer {
+                    Offer::Message(message) => return Ok(message),
+                    Offer::Mailbox(mailbox) => mailbox,
+                }
             } else if state.disconnected {
                 return Err(Failure::Disconnected);
             } else {
@@ -160,6 +188,7 @@ impl<T> Rendezvous<T> {
     }
 
     /// Waits for the mailbox, and removes it. `None` if its sender walked away.
+    #[inline(always)]
     fn collect(&self, mailbox: Key, limit: Limit) -> Result<Option<T>, Failure> {
         let (waiter, withdraw) =
             (Waiter::current(), || self.release(End::Receive, Reservation::Mailbox(mailbox)));
@@ -179,7 +208,11 @@ impl<T> Rendezvous<T> {
             receivers.rearm(mailbox, || waiter.waker());
             drop(state);
             let limit = if unpaired { limit } else { Limit::NONE }.on(End::Receive.awaited().at(self));
-            parked = waiter.in_line(withdraw, || waiter.park(limit));
+            parked = waiter.in_line(
+                withdraw,
+                #[inline(always)]
+                || waiter.park(limit),
+            );
         }
     }
 
@@ -199,7 +232,10 @@ impl<T> Rendezvous<T> {
         let mut state = self.state.lock();
         let paired = match end {
             End::Send => state.pair(RECEIVERS).map(|mailbox| (mailbox, None)),
-            End::Receive => state.pair_with_sender(),
+            End::Receive => state.pair_with_sender().map(|(offer, sender)| match offer {
+                Offer::Message(message) => (state.open_mailbox(Holds::Message(message)), sender),
+                Offer::Mailbox(mailbox) => (mailbox, sender),
+            }),
         };
         let Some((mailbox, sender)) = paired else {
             return state.disconnected.then_some(Reservation::Disconnected);

@@ -195,13 +195,19 @@ impl Active<'_> {
     }
 
     #[inline(always)]
+    pub(super) fn is_in(&self, scheduler: &Scheduler) -> bool {
+        ptr::eq(self.home, scheduler)
+    }
+
+    #[inline(always)]
     pub(crate) fn phase(&self) -> Phase {
         self.home.phase()
     }
 
     #[inline(always)]
     pub(crate) fn waker(&self) -> Waker {
-        Arc::clone(self.shared).into()
+        // SAFETY: an `Active` never leaves its task.
+        unsafe { self.fiber.take_kept_handle() }.unwrap_or_else(|| Arc::clone(self.shared)).into()
     }
 
     /// Whether a wait should park the task, and not block its thread.
@@ -241,7 +247,7 @@ impl Active<'_> {
         f()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn yield_now(&self) {
         self.switch(Exit::Yielded);
     }
@@ -265,15 +271,29 @@ impl Active<'_> {
         }
     }
 
-    #[inline(never)]
+    /// Inlined into each wait. Returning from a frame that was entered before a switch is mispredicted.
+    #[inline(always)]
     fn switch(&self, exit: Exit) {
-        self.keeping_errno(|| {
-            let Some(yielder) = self.yielder else { return self.block(exit) };
-            if self.with_worker(|worker| worker.choose_successor(exit, self.record())) == Successor::Switch {
-                self.suspend(yielder, exit);
-            }
-            self.begin_slice();
-        });
+        self.keeping_errno(
+            #[inline(always)]
+            || {
+                if let Some(yielder) = self.leave(exit) {
+                    self.suspend(yielder, exit);
+                }
+                self.begin_slice();
+            },
+        );
+    }
+
+    /// Returns the way out, unless the task is to run on.
+    #[inline(never)]
+    fn leave(&self, exit: Exit) -> Option<&Yielder<*const Worker, Exit>> {
+        let Some(yielder) = self.yielder else {
+            self.block(exit);
+            return None;
+        };
+        (self.with_worker(|worker| worker.choose_successor(exit, self.record())) == Successor::Switch)
+            .then_some(yielder)
     }
 
     #[cold]
@@ -284,7 +304,6 @@ impl Active<'_> {
             dedicated::block(self.fiber, worker, exit);
             worker.set_clock(clock::now());
         });
-        self.begin_slice();
     }
 
     /// Runs runtime code, whose system calls the task should not notice.

@@ -17,7 +17,7 @@ use crate::sys::futex::Parker;
 use corosensei::Coroutine;
 use corosensei::stack::{Stack, StackPointer};
 use crossbeam_utils::atomic::AtomicCell;
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, Range};
 use std::panic::Location;
@@ -39,6 +39,9 @@ pub(crate) struct Fiber {
     pub(super) withdrawal: AtomicPtr<()>,
     /// Only for the holder of the `Ready`. Never dropped while suspended, which would unwind it.
     body: UnsafeCell<ManuallyDrop<Option<Body>>>,
+    /// The handle that its last `Ready` held, which its next waker takes over. That saves counting a
+    /// reference down and up again. Only for the holder of the `Ready`, or the task that it runs.
+    kept_handle: Cell<Option<Arc<Fiber>>>,
     pub(super) site: AtomicCell<Site>,
     pub(super) job: Lock<Option<Arc<Job>>>,
     pub(super) record: Record,
@@ -59,7 +62,7 @@ struct Body {
 // SAFETY: the coroutine runs only under its own identity, which moves with it, so nothing on its
 // stack can tell that the kernel thread has changed.
 unsafe impl Send for Fiber {}
-// SAFETY: there is at most one `Ready`, and only it reaches `body`.
+// SAFETY: there is at most one `Ready`, and only it reaches `body` and `kept_handle`.
 unsafe impl Sync for Fiber {}
 
 struct FreeStack(Range<usize>);
@@ -92,6 +95,7 @@ impl Fiber {
             withdrawal: AtomicPtr::default(),
             memory: body.as_ref().map_or(0..0, |body| body.identity.memory()),
             body: UnsafeCell::new(ManuallyDrop::new(body)),
+            kept_handle: Cell::new(None),
             site: AtomicCell::new(Location::caller()),
             job: Lock::new(None),
             record: Record::new(),
@@ -107,6 +111,13 @@ impl Fiber {
 
     pub(super) fn job(&self) -> Option<Arc<Job>> {
         self.job.lock().clone()
+    }
+
+    /// # Safety
+    /// The caller must be the task that runs on it.
+    #[inline(always)]
+    pub(super) unsafe fn take_kept_handle(&self) -> Option<Arc<Self>> {
+        self.kept_handle.take()
     }
 
     /// The spawn site of its latest task.
@@ -235,20 +246,29 @@ impl Ready {
                     None => carrier.enter(),
                 }
             }
-            self.publish(worker, exit);
+            // Only now that both the stack and the thread pointer have left it may another thread have it.
+            match exit {
+                Exit::Parked => self.park().unwrap_or_else(|woken| worker.requeue_woken(woken)),
+                Exit::Yielded => worker.requeue_yielded(self),
+                Exit::Finished => worker.keep_spare(self),
+            }
             let Some(successor) = successor else { return };
             self = successor;
         }
     }
 
-    /// Only now that both the stack and the thread pointer have left it may another thread have it.
-    #[inline(never)]
-    fn publish(self, worker: &Worker, exit: Exit) {
-        match exit {
-            Exit::Parked if self.state.try_park() => {}
-            Exit::Parked => worker.requeue_woken(self),
-            Exit::Yielded => worker.requeue_yielded(self),
-            Exit::Finished => worker.keep_spare(self),
+    /// Gives up the right to run it, unless a wake came first.
+    #[inline(always)]
+    fn park(self) -> Result<(), Self> {
+        let fiber = Arc::as_ptr(&self.0);
+        // SAFETY: the kept handle holds the fiber until `try_park` succeeds, which is our last use of it.
+        unsafe {
+            (*fiber).kept_handle.set(Some(self.0));
+            if (*fiber).state.try_park() {
+                Ok(())
+            } else {
+                Err(Self((*fiber).kept_handle.take().expect("it was just kept")))
+            }
         }
     }
 
@@ -285,6 +305,7 @@ impl Ready {
     pub(super) fn retire(mut self, trim_heap: bool) -> Result<Retirement, (Self, io::Error)> {
         assert!(self.job().is_none(), "a fiber with a task cannot be retired");
         let Body { coroutine, identity } = self.slot().take().expect("a retired fiber has no `Ready`");
+        self.kept_handle.set(None);
         // Between tasks its frames own nothing.
         let coroutine = ManuallyDrop::new(coroutine);
         if trim_heap {

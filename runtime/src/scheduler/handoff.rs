@@ -90,9 +90,15 @@ impl<'a> Call<'a> {
         kind: Kind,
         pace: &'a Pace,
     ) -> Self {
-        let expected = pace.0.load(Relaxed);
+        let mut expected = pace.0.load(Relaxed);
+        let address = ptr::from_ref(pace).addr();
         active.blocking.set(true);
-        if !core.is_owned_by(&worker.seat) {
+        let owned = core.is_owned_by(&worker.seat);
+        // A flood of slow calls should not wait for the first of them to return and say so.
+        if owned && mem::take(&mut core.call_overdue) && core.call_pace == address {
+            pace.record(mem::replace(&mut expected, SLOW), true);
+        }
+        if !owned {
             worker.seat.stray.store(None);
             drop(core);
         } else if expected > QUICK {
@@ -103,7 +109,7 @@ impl<'a> Call<'a> {
         } else {
             core.calls += 1;
             core.activity = Activity::Blocking;
-            core.call_overdue = false;
+            core.call_pace = address;
             drop(core);
             if expected == UNKNOWN {
                 worker.scheduler.hurry_monitor();

@@ -212,6 +212,7 @@ impl Scheduler {
         self.notify_globally();
     }
 
+    #[inline(never)]
     fn inject_woken(self: &Arc<Self>, fiber: Ready) {
         self.injected_wakes.fetch_add(1, SeqCst);
         Lag::woken_from_outside(&fiber.record, clock::now());
@@ -328,12 +329,27 @@ impl Scheduler {
 #[inline(always)]
 fn schedule_woken(fiber: Ready) {
     timeline::note(|| Event::Wake(fiber.job()));
-    Worker::with_current(|worker| {
-        match worker.filter(|(worker, _)| Arc::ptr_eq(&worker.scheduler, &fiber.home)) {
-            Some((worker, Standing::Task)) => worker.run_next(fiber),
-            Some((worker, Standing::Dispatcher)) => worker.push_event(fiber),
-            _ => Arc::clone(&fiber.home).inject_woken(fiber),
+    Active::with(
+        #[inline(always)]
+        |active| match active {
+            Some(active) if !active.blocking.get() && active.is_in(&fiber.home) => {
+                active.with_worker(
+                    #[inline(always)]
+                    |worker| worker.run_next(fiber),
+                );
+            }
+            _ => schedule_from_outside(fiber),
+        },
+    );
+}
+
+#[inline(never)]
+fn schedule_from_outside(fiber: Ready) {
+    Worker::with_current(|worker| match worker {
+        Some((worker, Standing::Dispatcher)) if Arc::ptr_eq(&worker.scheduler, &fiber.home) => {
+            worker.push_event(fiber)
         }
+        _ => Arc::clone(&fiber.home).inject_woken(fiber),
     });
 }
 

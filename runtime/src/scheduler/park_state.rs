@@ -18,7 +18,7 @@ impl ParkState {
     #[inline]
     #[must_use]
     pub(super) fn wake(&self) -> bool {
-        self.0.swap(NOTIFIED, AcqRel) == PARKED
+        self.try_detain() || self.0.swap(NOTIFIED, AcqRel) == PARKED
     }
 
     /// Whether a park can be skipped.
@@ -34,13 +34,17 @@ impl ParkState {
         self.0.compare_exchange(AWAKE, PARKED, AcqRel, Acquire).is_ok()
     }
 
-    /// Ends a park. An exchange, not a store: it must see what every wake up to now has published.
+    /// Ends a park. An exchange, not a store: it must see what every wake up to now has published. A
+    /// wake that the load misses stays, and ends the next park.
     #[inline]
     pub(super) fn consume_wakes(&self) {
-        self.0.swap(AWAKE, AcqRel);
+        if self.is_notified() {
+            self.0.swap(AWAKE, AcqRel);
+        }
     }
 
-    /// Takes the right to run a parked task without waking it. `try_park` gives it back.
+    /// Takes the right to run a parked task. `try_park` gives it back.
+    #[inline]
     #[must_use]
     pub(super) fn try_detain(&self) -> bool {
         self.0.compare_exchange(PARKED, AWAKE, AcqRel, Relaxed).is_ok()

@@ -8,6 +8,7 @@ use super::diagnostics::Lag;
 use super::fiber::{Exit, Ready};
 use super::idle::Seat;
 use super::job::{Job, Site};
+use super::reclaim::shrink_if_sparse;
 use super::timers::Timers;
 use crate::sys::Lock;
 use std::collections::VecDeque;
@@ -21,8 +22,8 @@ const MAX_STREAK: u32 = 32;
 const MAX_EXTENSIONS: u8 = 24;
 /// How much of the queue is looked at to tell that.
 const KIN_SAMPLE: usize = 256;
-/// Queue capacity that an idle processor keeps.
-const IDLE_CAPACITY: usize = 4096;
+/// Siblings that run one after another, for each turn that their joiner takes.
+const MAX_BATCH: u8 = 64;
 /// The most that one steal takes from a queue, which bounds the time under the victim's lock.
 const MAX_STOLEN: usize = 1024;
 
@@ -40,12 +41,6 @@ impl Runnable {
         }
     }
 
-    /// For the next task: whether the turn passes between a joiner and its child.
-    #[inline]
-    fn continues_join(&self, after: Exit) -> bool {
-        after == Exit::Finished || matches!(self, Self::Start(_))
-    }
-
     /// Whether it is a second entry for a job that has started.
     #[inline]
     fn is_stale(&self) -> bool {
@@ -57,6 +52,17 @@ impl Runnable {
 pub(super) struct Processor {
     pub core: Lock<Core>,
     pub timers: Timers,
+}
+
+impl Processor {
+    /// Gives back the room that a burst took.
+    pub(super) fn shrink(&self) {
+        let mut core = self.core.lock();
+        shrink_if_sparse(&mut core.events);
+        shrink_if_sparse(&mut core.queue);
+        drop(core);
+        self.timers.shrink();
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -90,7 +96,9 @@ pub(super) struct Core {
     pub slices: u64,
     /// Blocking calls begun, likewise.
     pub calls: u64,
-    /// The monitor saw the current blocking call twice.
+    /// The address of the latest one's `Pace`.
+    pub call_pace: usize,
+    /// The monitor saw it twice.
     pub call_overdue: bool,
     /// How many more lone wake-ups should call an idle processor. The monitor tops it up when tasks
     /// here run long; between quick ones, the call would cost more than the wait.
@@ -100,8 +108,12 @@ pub(super) struct Core {
     pub counts: Counts,
     pub lag: Lag,
 
-    /// The task that the running one woke or joined last. It runs next, while its data is warm.
-    next: Option<Runnable>,
+    /// The next-task slots: an unstarted child that the running task joins, and then the task that it
+    /// woke last. They run first, while their data is warm.
+    joined: Option<Arc<Job>>,
+    woken: Option<Ready>,
+    /// How many more unstarted tasks at the front of `queue` may go before `woken`.
+    batch: u8,
     streak: u32,
     extensions: u8,
     /// Tasks woken from outside: by a socket, a timer or another thread. They take turns with
@@ -130,14 +142,9 @@ impl Core {
     pub(super) fn disown(&mut self) {
         self.owner = None;
         self.activity = Activity::Scheduling;
-        if let Some(next) = self.next.take() {
+        while let Some(next) = self.take_next() {
             self.queue.push_front(next);
         }
-    }
-
-    pub(super) fn shrink(&mut self) {
-        self.events.shrink_to(IDLE_CAPACITY);
-        self.queue.shrink_to(IDLE_CAPACITY);
     }
 
     #[inline(always)]
@@ -155,7 +162,7 @@ impl Core {
 
     #[inline]
     pub(super) fn waiting(&self) -> usize {
-        self.queued() + usize::from(self.next.is_some())
+        self.queued() + usize::from(self.joined.is_some()) + usize::from(self.woken.is_some())
     }
 
     #[inline]
@@ -170,21 +177,36 @@ impl Core {
 
     /// Returns whether that pushed another out to the queue.
     #[inline(always)]
-    pub(super) fn push_next(&mut self, runnable: Runnable) -> bool {
-        let Some(displaced) = self.next.replace(runnable) else { return false };
-        self.queue.push_back(displaced);
+    pub(super) fn push_woken(&mut self, fiber: Ready) -> bool {
+        let Some(displaced) = self.woken.replace(fiber) else { return false };
+        self.displace(Runnable::Resume(displaced));
         true
     }
 
+    #[inline(never)]
+    fn displace(&mut self, runnable: Runnable) {
+        self.push(runnable);
+    }
+
     /// Runs an unstarted job next, so that a spawn tree unfolds depth first. Its first entry stays
-    /// in whichever queue has it, and is skipped there.
+    /// in whichever queue has it, and is skipped there. Returns whether that pushed another out.
     #[inline]
     pub(super) fn promote(&mut self, job: Arc<Job>) -> bool {
-        let is_obsolete = |entry: &Runnable| matches!(entry, Runnable::Start(other) if Arc::ptr_eq(other, &job) || other.is_claimed());
-        while self.queue.back().is_some_and(is_obsolete) {
+        let is_job = |entry: &Runnable| matches!(entry, Runnable::Start(other) if Arc::ptr_eq(other, &job));
+        while self.queue.back().is_some_and(|entry| is_job(entry) || entry.is_stale()) {
             self.queue.pop_back();
         }
-        self.push_next(Runnable::Start(job))
+        // Those behind it are most likely its siblings, which the joiner would switch to one by one.
+        self.batch = 0;
+        if self.queue.front().is_some_and(is_job) {
+            self.queue.pop_front();
+            self.batch = MAX_BATCH;
+        }
+        self.joined.replace(job).map(|displaced| self.displace(Runnable::Start(displaced))).is_some()
+    }
+
+    fn take_next(&mut self) -> Option<Runnable> {
+        self.woken.take().map(Runnable::Resume).or_else(|| self.joined.take().map(Runnable::Start))
     }
 
     #[inline]
@@ -201,6 +223,7 @@ impl Core {
 
     /// The monitor's reminder that time has passed, however few the picks.
     pub(super) fn tick(&mut self) {
+        self.batch = 0;
         // Reminders that a worker slept through, for want of a core, count as one.
         if std::mem::take(&mut self.picks_until_chores) > 0 {
             self.streak = self.streak.saturating_add(MAX_STREAK / 4);
@@ -215,62 +238,82 @@ impl Core {
         }
     }
 
-    /// The usual case of `pick` after a park or a yield, without a `Runnable` copied through memory.
     #[inline(always)]
-    pub(super) fn pick_woken_next(&mut self) -> Option<Ready> {
-        let may_continue = self.streak < MAX_STREAK || self.queued() == 0;
-        if !may_continue || !matches!(self.next, Some(Runnable::Resume(_))) {
+    fn streak_is_over(&self) -> bool {
+        self.streak >= MAX_STREAK && self.queued() > 0
+    }
+
+    /// The usual case of `pick`: the woken task, if it is its turn.
+    #[inline(always)]
+    pub(super) fn pick_woken(&mut self, after: Exit) -> Option<Ready> {
+        if self.joined.is_some() || self.streak_is_over() {
             return None;
         }
-        let Some(Runnable::Resume(fiber)) = self.next.take() else { return None };
+        let fiber = self.woken.take()?;
         self.picks_until_chores = self.picks_until_chores.saturating_sub(1);
-        self.streak = self.streak.saturating_add(1);
+        // Passing between a joiner and its child is limited by `tick` alone. Each break lets another
+        // branch of a spawn tree start, and hold stacks.
+        self.streak = self.streak.saturating_add(u32::from(after != Exit::Finished));
+        self.batch = 0;
         self.lag.about_to_run(&fiber.record);
         Some(fiber)
+    }
+
+    /// After a task from `site` has ended: the next of its batch, if it was in one.
+    #[inline(always)]
+    pub(super) fn pick_sibling(&mut self, site: Site) -> Option<Runnable> {
+        let is_sibling =
+            |entry: &Runnable| matches!(entry, Runnable::Start(job) if std::ptr::eq(job.site(), site));
+        if self.batch == 0 || self.joined.is_some() || !self.queue.front().is_some_and(is_sibling) {
+            return None;
+        }
+        self.batch -= 1;
+        self.picks_until_chores = self.picks_until_chores.saturating_sub(1);
+        self.queue.pop_front()
     }
 
     /// What to run after a task that stopped for the reason `after`.
     #[inline(always)]
     pub(super) fn pick(&mut self, after: Exit) -> Option<Runnable> {
-        self.picks_until_chores = self.picks_until_chores.saturating_sub(1);
-        if self.streak >= MAX_STREAK && self.queued() > 0 {
-            self.extend_streak_within_tree(after);
+        if self.streak_is_over() {
+            self.extend_or_break_streak(after);
         }
-        let picked = match &self.next {
-            Some(next) if self.streak < MAX_STREAK || self.queued() == 0 => {
-                // Passing between a joiner and its child is limited by `tick` alone. Each break
-                // lets another branch of a spawn tree start, and hold stacks.
-                self.streak = self.streak.saturating_add(u32::from(!next.continues_join(after)));
-                self.next.take()
-            }
-            _ => self.pop_queued(),
-        };
+        if let Some(fiber) = self.pick_woken(after) {
+            return Some(Runnable::Resume(fiber));
+        }
+        self.picks_until_chores = self.picks_until_chores.saturating_sub(1);
+        let picked = self.joined.take().map(Runnable::Start).or_else(
+            #[inline(always)]
+            || self.pop_queued(),
+        );
         if let Some(Runnable::Resume(fiber)) = &picked {
             self.lag.about_to_run(&fiber.record);
         }
         picked
     }
 
-    /// Tasks from the chain's own spawn site are most likely the other branches of its tree. They can
-    /// wait longer, or a tree with slow leaves would unfold breadth first.
+    /// Tasks from a chain of joins' own spawn site are most likely the other branches of its tree. They
+    /// can wait longer, or a tree with slow leaves would unfold breadth first.
     #[cold]
-    fn extend_streak_within_tree(&mut self, after: Exit) {
-        let Some(next) = self.next.as_ref().filter(|next| next.continues_join(after)) else { return };
-        let is_kin = |entry: &Runnable| std::ptr::eq(entry.site(), next.site());
-        if self.extensions < MAX_EXTENSIONS
-            && self.events.is_empty()
-            && self.queue.iter().take(KIN_SAMPLE).all(is_kin)
-        {
+    fn extend_or_break_streak(&mut self, after: Exit) {
+        let joiner = self.woken.as_ref().filter(|_| after == Exit::Finished);
+        let chain = self.joined.as_ref().map(|job| job.site()).or(joiner.map(|fiber| fiber.site()));
+        let only_kin_wait = |site: Site| {
+            self.events.is_empty()
+                && self.queue.iter().take(KIN_SAMPLE).all(|entry| std::ptr::eq(entry.site(), site))
+        };
+        if self.extensions < MAX_EXTENSIONS && chain.is_some_and(only_kin_wait) {
             (self.streak, self.extensions) = (0, self.extensions + 1);
+        } else {
+            while let Some(overdue) = self.take_next() {
+                self.push(overdue);
+            }
         }
     }
 
     #[inline(always)]
     fn pop_queued(&mut self) -> Option<Runnable> {
-        if let Some(overdue) = self.next.take() {
-            self.queue.push_back(overdue);
-        }
-        (self.streak, self.extensions) = (0, 0);
+        (self.streak, self.extensions, self.batch) = (0, 0, 0);
         loop {
             self.served_event_last = !self.events.is_empty() && (self.events_first || self.queue.is_empty());
             let picked =
@@ -284,7 +327,7 @@ impl Core {
     /// Moves the older half of each queue to `loot`, or else the next task.
     pub(super) fn give_half(&mut self, loot: &mut Loot) {
         if self.queued() == 0 {
-            loot.queue.extend(self.next.take());
+            loot.queue.extend(self.take_next());
         }
         for (from, to) in [(&mut self.events, &mut loot.events), (&mut self.queue, &mut loot.queue)] {
             to.extend(from.drain(..from.len().div_ceil(2).min(MAX_STOLEN)));
@@ -297,11 +340,18 @@ impl Core {
         self.queue.extend(loot.queue.drain(..));
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = &Runnable> {
-        self.next.iter().chain(&self.events).chain(&self.queue)
+    pub(super) fn for_each(&mut self, mut visit: impl FnMut(&Runnable)) {
+        self.joined.iter().for_each(|job| visit(&Runnable::Start(Arc::clone(job))));
+        if let Some(woken) = self.woken.take().map(Runnable::Resume) {
+            visit(&woken);
+            let Runnable::Resume(fiber) = woken else { unreachable!() };
+            self.woken = Some(fiber);
+        }
+        self.events.iter().chain(&self.queue).for_each(visit);
     }
 
     pub(super) fn take_all(&mut self) -> Vec<Runnable> {
-        self.next.take().into_iter().chain(self.events.drain(..)).chain(self.queue.drain(..)).collect()
+        self.disown();
+        self.events.drain(..).chain(self.queue.drain(..)).collect()
     }
 }

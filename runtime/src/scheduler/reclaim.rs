@@ -1,9 +1,10 @@
-//! Gives back the threads and fibers that have gone unused for the keep-alive.
+//! Gives back the threads, fibers and queue space that have gone unused for the keep-alive.
 
 use super::fiber::Ready;
 use super::threads::Role;
 use super::{Phase, Scheduler, Shortage};
 use crate::identity::Retirement;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// A retirement that takes longer is in a slow destructor, and is no longer waited for.
@@ -12,12 +13,15 @@ const PATIENCE: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_millis(20);
 /// After this many retirements, `malloc` holds enough freed memory to be asked for it.
 const WORTH_TRIMMING: usize = 1000;
+/// Capacity that a processor's queues keep.
+const IDLE_CAPACITY: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Reclaimer {
     /// With the time that it began. One at a time, since the cap keeps room for only one.
     retirement: Option<(Retirement, Instant)>,
     retired_since_trim: usize,
+    last_shrink: Option<Instant>,
 }
 
 impl Reclaimer {
@@ -30,6 +34,11 @@ impl Reclaimer {
             for processor in &scheduler.processors {
                 scheduler.pool.put(None, processor.core.lock().spares.drain(..));
             }
+        }
+        // An idle runtime gets here too, since its last stack is retired a keep-alive after the last burst.
+        if self.last_shrink.is_none_or(|last| last.elapsed() >= keep_alive) {
+            self.last_shrink = Some(Instant::now());
+            scheduler.processors.iter().for_each(|processor| processor.shrink());
         }
         let next_worker = dismiss_workers(scheduler, keep_alive);
         let next_fiber = self.retire_fibers(scheduler, keep_alive, deadline);
@@ -86,6 +95,12 @@ impl Reclaimer {
                 None
             }
         }
+    }
+}
+
+pub(super) fn shrink_if_sparse<T>(queue: &mut VecDeque<T>) {
+    if queue.len() < queue.capacity() / 4 {
+        queue.shrink_to(IDLE_CAPACITY);
     }
 }
 

@@ -250,10 +250,7 @@ impl Loop {
     fn rest(&mut self) -> bool {
         let worker = Rc::clone(&self.worker);
         let Worker { scheduler, poller, seat, .. } = &*worker;
-        let had_processor = worker.core().map(|mut core| {
-            core.disown();
-            core.shrink();
-        });
+        let had_processor = worker.core().map(|mut core| core.disown());
         let mut roster = scheduler.idle.roster();
         if had_processor.is_some() {
             roster.put_processor(worker.processor.get());

@@ -146,7 +146,7 @@ impl Worker {
         let Some(mut core) = self.core() else { return self.scheduler.inject_woken(fiber) };
         core.counts.wakes += 1;
         Lag::woken_by_task(&fiber.record, core.counts.wakes);
-        let wants_help = core.push_next(Runnable::Resume(fiber)) || core.spend_eagerness();
+        let wants_help = core.push_woken(fiber) || core.spend_eagerness();
         drop(core);
         if wants_help {
             self.scheduler.notify();
@@ -163,13 +163,14 @@ impl Worker {
     }
 
     /// Queues a fiber that was woken on its way to being parked.
+    #[inline(never)]
     pub(super) fn requeue_woken(&self, fiber: Ready) {
         let Some(mut core) = self.core() else { return self.scheduler.inject_woken(fiber) };
         core.counts.wakes += 1;
         core.push(Runnable::Resume(fiber));
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn requeue_yielded(&self, fiber: Ready) {
         match self.core() {
             Some(mut core) => core.push(Runnable::Resume(fiber)),
@@ -186,7 +187,7 @@ impl Worker {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn keep_spare(&self, fiber: Ready) {
         let pool = &self.scheduler.pool;
         match self.core().filter(|_| fiber.stack_size.is_none()) {
@@ -205,16 +206,23 @@ impl Worker {
     pub(super) fn choose_successor(&self, exit: Exit, task: &Record) -> Successor {
         let mut core = self.last_processor().core.lock();
         core.counts.parks += u64::from(exit == Exit::Parked);
+        if self.may_pick(&mut core)
+            && let Some(fiber) = core.pick_woken(exit)
+        {
+            core.begin_slice(fiber.site());
+            self.successor.set(Some(fiber));
+            return Successor::Switch;
+        }
+        self.choose_from_queues(core, exit, task)
+    }
+
+    #[inline(never)]
+    fn choose_from_queues(&self, mut core: LockGuard<'_, Core>, exit: Exit, task: &Record) -> Successor {
         if !self.may_pick(&mut core) {
             drop(core);
             // Its slice may have been long, and its wait begins only now.
             self.set_clock(clock::now());
             task.note_stamp(self.stamp.get());
-            return Successor::Switch;
-        }
-        if let Some(fiber) = core.pick_woken_next() {
-            core.begin_slice(fiber.site());
-            self.successor.set(Some(fiber));
             return Successor::Switch;
         }
         match core.pick(exit) {
@@ -235,7 +243,10 @@ impl Worker {
         if !self.may_pick(&mut core) {
             return None;
         }
-        match core.pick(Exit::Finished) {
+        match core.pick_sibling(fiber.site()).or_else(
+            #[inline(always)]
+            || core.pick(Exit::Finished),
+        ) {
             Some(Runnable::Start(job)) if fiber.stack_size.is_none() && self.is_routine(&job) => {
                 core.begin_slice(job.site());
                 return Some(job);

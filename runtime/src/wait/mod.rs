@@ -23,6 +23,9 @@ use std::time::{Duration, Instant};
 /// How often a thread looks at its cancel token while it waits where no waker reaches it.
 pub(crate) const DEAF_INTERVAL: Duration = Duration::from_millis(10);
 
+/// A shorter sleep may be over by the time that it would park.
+const SHORTEST_PARK: Duration = Duration::from_micros(1);
+
 facade::thread_local! {
     static PARKER: Arc<Parker> = Arc::default();
 }
@@ -134,7 +137,10 @@ impl Waiter {
             return self.park_within(&limit);
         }
         cancel::unwind_if_shutting_down();
-        with_task(|active| active.park(limit.cause, true));
+        with_task(
+            #[inline(always)]
+            |active| active.park(limit.cause, true),
+        );
         Ok(())
     }
 
@@ -145,16 +151,23 @@ impl Waiter {
         } else {
             cancel::unwind_if_shutting_down();
         }
-        let deadline = limit.check()?;
+        self.park_until(limit.check()?, limit.cause);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn park_until(&self, deadline: Option<Instant>, cause: Cause) {
         match self {
-            Self::Task => with_task(|active| {
-                let _timer = deadline.map(|deadline| active.set_timer(deadline));
-                active.park(limit.cause, false);
-            }),
+            Self::Task => with_task(
+                #[inline(always)]
+                |active| {
+                    let _timer = deadline.map(|deadline| active.set_timer(deadline));
+                    active.park(cause, false);
+                },
+            ),
             Self::Thread(parker) => parker.park(deadline),
             Self::Exiting(parker) => parker.park(earlier(deadline, Some(Instant::now() + DEAF_INTERVAL))),
         }
-        Ok(())
     }
 
     /// Runs `wait` for a waiter that stands in a line which others share. If the task is unwound, or
@@ -163,7 +176,10 @@ impl Waiter {
     pub(crate) fn in_line<R>(&self, withdraw: impl Fn(), wait: impl FnOnce() -> R) -> R {
         let if_unwound = Defer(&withdraw);
         let result = match self {
-            Self::Task => with_task(|active| active.lending_withdrawal(&mut &withdraw, wait)),
+            Self::Task => with_task(
+                #[inline(always)]
+                |active| active.lending_withdrawal(&mut &withdraw, wait),
+            ),
             _ => wait(),
         };
         std::mem::forget(if_unwound);
@@ -184,7 +200,10 @@ impl Waiter {
 
 #[inline(always)]
 fn with_task<R>(f: impl FnOnce(&Active<'_>) -> R) -> R {
-    Active::with(|active| f(active.expect("a task's waiter stays on its task")))
+    Active::with(
+        #[inline(always)]
+        |active| f(active.expect("a task's waiter stays on its task")),
+    )
 }
 
 /// Lets other tasks run now and then. For calls that may never have to wait.
@@ -198,16 +217,25 @@ pub(crate) fn spend_budget() {
 /// Lets other tasks, or threads, run.
 #[inline]
 pub(crate) fn give_way() {
-    Active::with(|active| match active {
-        Some(active) if active.can_park() => active.yield_now(),
-        _ => std::thread::yield_now(),
-    });
+    Active::with(
+        #[inline(always)]
+        |active| match active {
+            Some(active) if active.can_park() => active.yield_now(),
+            _ => std::thread::yield_now(),
+        },
+    );
 }
 
 /// Fails only if `cancellable` and cancelled.
 pub(crate) fn sleep(duration: Duration, cancellable: bool) -> Result<(), Cancelled> {
     let cause = Awaited::Sleep.with(duration.as_micros().try_into().unwrap_or(usize::MAX));
-    match Waiter::current().until(Limit { cancellable, cause, ..Limit::after(duration) }, || None::<()>) {
+    let (waiter, limit) = (Waiter::current(), Limit { cancellable, cause, ..Limit::after(duration) });
+    if !cancellable && duration >= SHORTEST_PARK {
+        // The deadline cannot have come, which saves a look at the clock.
+        cancel::unwind_if_shutting_down();
+        waiter.park_until(limit.deadline, cause);
+    }
+    match waiter.until(limit, || None::<()>) {
         Err(Stop::Cancelled(cancelled)) => Err(cancelled),
         _ => {
             spend_budget();

@@ -5,19 +5,23 @@ use std::task::Waker;
 
 /// Capacity that an empty queue keeps.
 const IDLE_CAPACITY: usize = 64;
-/// A link to nowhere. It is out of any vector's bounds, so following it needs no test of its own.
+const LONE: Key = Key(0);
+/// A link to nowhere.
 const NONE: u32 = u32::MAX;
 /// In `previous`, for an entry that is out of the line.
 const ASIDE: u32 = u32::MAX - 1;
 
-/// Names an entry, from when it is added until its waiter removes it.
+/// Names an entry, from when it is added until its waiter removes it. Each waiter has a stack, so there
+/// are far fewer than 2^32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Key(u32);
 
 /// First in, first out. Others may take an entry out of the line, but only its waiter removes it,
 /// so the waiter can always find out what happened to it.
 pub(crate) struct WaitQueue<P = ()> {
-    /// Each waiter has a stack, so there are far fewer than 2^32.
+    /// Entry zero. It is used only when all are free, which makes the way of a lone waiter short.
+    lone: Entry<P>,
+    /// Entry one and up.
     entries: Vec<Entry<P>>,
     first: u32,
     last: u32,
@@ -34,15 +38,43 @@ struct Entry<P> {
     payload: Option<P>,
 }
 
+impl<P> Entry<P> {
+    const UNUSED: Self = Self { previous: ASIDE, next: NONE, waker: None, payload: None };
+
+    #[inline(always)]
+    fn occupy(&mut self, previous: u32, next: u32, waker: Option<Waker>, payload: P) {
+        // It held nothing, which the compiler cannot know.
+        std::mem::forget(std::mem::replace(self, Self { previous, next, waker, payload: Some(payload) }));
+    }
+
+    #[inline(always)]
+    fn vacate(&mut self) -> P {
+        self.waker = None;
+        self.payload.take().expect("an entry is removed once")
+    }
+}
+
 impl<P> WaitQueue<P> {
     pub(crate) const fn new() -> Self {
-        Self { entries: Vec::new(), first: NONE, last: NONE, first_unused: NONE, used: 0 }
+        Self {
+            lone: Entry::UNUSED,
+            entries: Vec::new(),
+            first: NONE,
+            last: NONE,
+            first_unused: NONE,
+            used: 0,
+        }
     }
 
     /// Adds an entry at the back of the line.
     #[inline(always)]
     pub(crate) fn push(&mut self, waker: Waker, payload: P) -> Key {
-        self.insert(self.last, NONE, waker, payload)
+        if self.used > 0 {
+            return self.insert(self.last, NONE, waker, payload);
+        }
+        self.lone.occupy(NONE, NONE, Some(waker), payload);
+        (self.first, self.last, self.used) = (LONE.0, LONE.0, 1);
+        LONE
     }
 
     /// Adds an entry at the front of the line.
@@ -50,7 +82,7 @@ impl<P> WaitQueue<P> {
         self.insert(NONE, self.first, waker, payload)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn insert(&mut self, previous: u32, next: u32, waker: Waker, payload: P) -> Key {
         let key = self.add(previous, next, Some(waker), payload);
         self.link(previous, key.0);
@@ -70,30 +102,32 @@ impl<P> WaitQueue<P> {
             self.grow();
         }
         let key = Key(self.first_unused);
-        let unused =
-            std::mem::replace(self.entry(key), Entry { previous, next, waker, payload: Some(payload) });
-        self.first_unused = unused.next;
+        self.first_unused = self.entry(key).next;
+        self.entry_mut(key).occupy(previous, next, waker, payload);
         self.used += 1;
-        // It holds nothing, which the compiler cannot know.
-        std::mem::forget(unused);
         key
     }
 
     #[cold]
     fn grow(&mut self) {
+        self.entries.push(Entry::UNUSED);
         self.first_unused = self.entries.len() as u32;
-        self.entries.push(Entry { previous: ASIDE, next: NONE, waker: None, payload: None });
     }
 
     #[inline(always)]
-    fn entry(&mut self, key: Key) -> &mut Entry<P> {
-        &mut self.entries[key.0 as usize]
+    fn entry(&self, key: Key) -> &Entry<P> {
+        if key == LONE { &self.lone } else { &self.entries[key.0 as usize - 1] }
+    }
+
+    #[inline(always)]
+    fn entry_mut(&mut self, key: Key) -> &mut Entry<P> {
+        if key == LONE { &mut self.lone } else { &mut self.entries[key.0 as usize - 1] }
     }
 
     #[inline(always)]
     fn link(&mut self, previous: u32, next: u32) {
-        *self.entries.get_mut(previous as usize).map_or(&mut self.first, |entry| &mut entry.next) = next;
-        *self.entries.get_mut(next as usize).map_or(&mut self.last, |entry| &mut entry.previous) = previous;
+        *if previous == NONE { &mut self.first } else { &mut self.entry_mut(Key(previous)).next } = next;
+        *if next == NONE { &mut self.last } else { &mut self.entry_mut(Key(next)).previous } = previous;
     }
 
     #[inline(always)]
@@ -103,18 +137,18 @@ impl<P> WaitQueue<P> {
 
     /// Those in the line, in order.
     pub(crate) fn keys(&self) -> impl Iterator<Item = Key> {
-        let next = |key: &Key| Some(Key(self.entries[key.0 as usize].next)).filter(|next| next.0 != NONE);
+        let next = |key: &Key| Some(Key(self.entry(*key).next)).filter(|next| next.0 != NONE);
         std::iter::successors(self.first(), next)
     }
 
     #[inline(always)]
     pub(crate) fn is_in_line(&self, key: Key) -> bool {
-        self.entries[key.0 as usize].previous != ASIDE
+        self.entry(key).previous != ASIDE
     }
 
     #[inline(always)]
     pub(crate) fn leave_line(&mut self, key: Key) {
-        let entry = self.entry(key);
+        let entry = self.entry_mut(key);
         let (previous, next) = (std::mem::replace(&mut entry.previous, ASIDE), entry.next);
         if previous != ASIDE {
             self.link(previous, next);
@@ -125,13 +159,13 @@ impl<P> WaitQueue<P> {
     #[inline(always)]
     #[must_use]
     pub(crate) fn take_waker(&mut self, key: Key) -> Option<Waker> {
-        self.entry(key).waker.take()
+        self.entry_mut(key).waker.take()
     }
 
     /// Puts back a waker that has been taken.
     #[inline]
     pub(crate) fn rearm(&mut self, key: Key, waker: impl FnOnce() -> Waker) {
-        self.entry(key).waker.get_or_insert_with(waker);
+        self.entry_mut(key).waker.get_or_insert_with(waker);
     }
 
     /// Takes the first out of the line, and returns its waker.
@@ -152,14 +186,23 @@ impl<P> WaitQueue<P> {
 
     #[inline(always)]
     pub(crate) fn remove(&mut self, key: Key) -> P {
+        if key != LONE || self.is_in_line(LONE) || self.used > 1 {
+            return self.remove_any(key);
+        }
+        self.used = 0;
+        self.lone.vacate()
+    }
+
+    #[inline(never)]
+    fn remove_any(&mut self, key: Key) -> P {
         self.leave_line(key);
-        let next_unused = std::mem::replace(&mut self.first_unused, key.0);
-        let entry = self.entry(key);
-        (entry.next, entry.waker) = (next_unused, None);
-        let payload = entry.payload.take().expect("an entry is removed once");
+        if key != LONE {
+            self.entry_mut(key).next = std::mem::replace(&mut self.first_unused, key.0);
+        }
+        let payload = self.entry_mut(key).vacate();
         self.used -= 1;
-        if self.entries.len() > IDLE_CAPACITY && self.used == 0 {
-            *self = Self::new();
+        if self.entries.len() > IDLE_CAPACITY && self.used <= u32::from(self.lone.payload.is_some()) {
+            (self.entries, self.first_unused) = (Vec::new(), NONE);
         }
         payload
     }
@@ -170,14 +213,14 @@ impl<P> Index<Key> for WaitQueue<P> {
 
     #[inline(always)]
     fn index(&self, key: Key) -> &P {
-        self.entries[key.0 as usize].payload.as_ref().expect("a key is not used after its removal")
+        self.entry(key).payload.as_ref().expect("a key is not used after its removal")
     }
 }
 
 impl<P> IndexMut<Key> for WaitQueue<P> {
     #[inline(always)]
     fn index_mut(&mut self, key: Key) -> &mut P {
-        self.entry(key).payload.as_mut().expect("a key is not used after its removal")
+        self.entry_mut(key).payload.as_mut().expect("a key is not used after its removal")
     }
 }
 

@@ -62,7 +62,9 @@ impl Frame<'_> {
     fn is_in_greenroom(&self, module: &str) -> bool {
         // Such as `greenroom-0.1.0/src`.
         let source: Vec<_> = file!().rsplit('/').skip(3).take(2).collect();
-        self.place.contains(&format!("{}/{}/{module}", source.get(1).unwrap_or(&""), source[0]))
+        // std shortens a path that lies in the working directory.
+        let place = std::path::absolute(self.place).unwrap_or_default();
+        place.to_string_lossy().contains(&format!("{}/{}/{module}", source.get(1).unwrap_or(&""), source[0]))
             || self
                 .name
                 .trim_start_matches('<')

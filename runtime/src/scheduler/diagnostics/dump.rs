@@ -104,7 +104,7 @@ impl Scheduler {
             }
             self.notify_globally();
         }
-        self.processors.iter().for_each(|processor| processor.core.lock().entries().for_each(&mut visit));
+        self.processors.iter().for_each(|processor| processor.core.lock().for_each(&mut visit));
         [&self.throttle.gate, &self.stackless].into_iter().for_each(|gate| gate.for_each(&mut visit));
         (jobs, fibers)
     }
