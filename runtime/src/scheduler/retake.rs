@@ -29,6 +29,10 @@ const CONVOY_GRACE: Duration = Duration::from_millis(100);
 const LONG_BLOCK: Duration = Duration::from_millis(10);
 /// How long after catching a blocked worker the monitor expects another.
 const ALERT_SPAN: Duration = Duration::from_millis(2);
+/// How long after that a task from the same site is taken to be blocked whenever it is off its core.
+const FLOOD_SPAN: Duration = Duration::from_millis(1);
+/// Asking the kernel about a thread costs as much as starting one, so quick looks do not all ask.
+const REVIEW_INTERVAL: Duration = Duration::from_micros(500);
 /// Tasks that run longer than this on average should not keep a woken one waiting.
 const LONG_SLICE: Duration = Duration::from_micros(10);
 const EAGERNESS: u8 = 64;
@@ -40,6 +44,9 @@ pub(super) struct Watch {
     governor: Governor,
     last_look: Instant,
     alert_until: Instant,
+    next_review: Instant,
+    /// A spawn site whose tasks are blocking one after another, and until when that is taken on trust.
+    flood: Option<(Site, Instant)>,
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +86,8 @@ impl Watch {
             governor: Governor::new(processors),
             last_look: now,
             alert_until: now,
+            next_review: now,
+            flood: None,
         }
     }
 
@@ -88,7 +97,7 @@ impl Watch {
     }
 
     pub(super) fn look(&mut self, scheduler: &Arc<Scheduler>, poller: &Poller, now: Instant) {
-        let computing = self.review_strays();
+        let computing = self.review_strays(now);
         self.governor.update(&scheduler.throttle, computing, now);
         for index in 0..self.sightings.len() {
             if let Some(suspect) = self.observe(scheduler, index, now) {
@@ -99,11 +108,14 @@ impl Watch {
         scheduler.strays.store(self.strays.len(), Relaxed);
     }
 
-    /// Returns how many are computing. One is examined afresh at each look, since a task that
-    /// blocked may go on to compute, and the other way round.
-    fn review_strays(&mut self) -> usize {
+    /// Returns how many are computing. They are examined afresh in turn, since a task that blocked may
+    /// go on to compute, and the other way round.
+    fn review_strays(&mut self, now: Instant) -> usize {
         self.strays.retain(|seat| seat.stray.load().is_some());
-        if let Some(seat) = self.strays.pop_front() {
+        if now >= self.next_review
+            && let Some(seat) = self.strays.pop_front()
+        {
+            self.next_review = now + REVIEW_INTERVAL;
             if let (Some(was), Ok(runnable)) = (seat.stray.load(), seat.thread.is_runnable()) {
                 let is = if runnable { Stray::Computing } else { Stray::Blocked };
                 _ = seat.stray.compare_exchange(Some(was), Some(is));
@@ -219,6 +231,11 @@ impl Watch {
         suspect: &Suspect,
         now: Instant,
     ) -> Option<Stray> {
+        let in_flood =
+            self.flood.is_some_and(|(site, until)| std::ptr::eq(site, suspect.site) && now < until);
+        if in_flood && !suspect.seat.thread.is_on_core() {
+            return Some(Stray::Blocked);
+        }
         let alert = self.is_alert(now);
         let grace = if alert { Duration::ZERO } else { BLOCKED_GRACE };
         let (seen, thread) = (&mut self.sightings[index], suspect.seat.thread);
@@ -234,6 +251,7 @@ impl Watch {
         // Without `/proc`, or a descriptor to read it with, time alone has to tell.
         if age >= grace && !thread.is_runnable().unwrap_or(age < LONG_BLOCK || used >= slice) {
             let in_convoy = !alert && age < CONVOY_GRACE && may_wait_for_preempted(scheduler, thread);
+            self.flood = alert.then_some((suspect.site, now + FLOOD_SPAN));
             return (!in_convoy).then_some(Stray::Blocked);
         }
         (used >= slice).then_some(Stray::Computing)

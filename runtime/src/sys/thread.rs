@@ -10,7 +10,8 @@ use std::{fs, ptr};
 const STACK_BYTES: usize = 1 << 20;
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
 
-/// Starts a detached thread with a signal stack, from which a stack overflow can be reported.
+/// Starts a detached thread. The far end of its stack is also its signal stack, from which an overflow
+/// can be reported.
 ///
 /// `std::thread` maps its signal stack in the new thread, and aborts the process if that fails.
 pub(crate) fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<()> {
@@ -24,30 +25,22 @@ pub(crate) fn spawn_with_stack<F: FnOnce() + Send + 'static>(
 ) -> io::Result<()> {
     extern "C" fn start<F: FnOnce()>(argument: *mut c_void) -> *mut c_void {
         // SAFETY: `spawn` made this box for this thread alone.
-        let (name, mut signal_stack, body) =
-            *unsafe { Box::<(&CStr, Vec<u8>, F)>::from_raw(argument.cast()) };
-        let mut setting = libc::stack_t {
-            ss_sp: signal_stack.as_mut_ptr().cast(),
-            ss_flags: 0,
-            ss_size: signal_stack.capacity(),
-        };
-        // SAFETY: the name ends in a zero byte, and the signal stack is disabled before it is freed.
-        unsafe {
-            libc::prctl(libc::PR_SET_NAME, name.as_ptr());
-            libc::sigaltstack(&setting, ptr::null_mut());
+        let (name, body) = *unsafe { Box::<(&CStr, F)>::from_raw(argument.cast()) };
+        // SAFETY: the name ends in a zero byte.
+        unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+        if let Some(bottom) = own_stack_bottom() {
+            let setting = libc::stack_t { ss_sp: bottom, ss_flags: 0, ss_size: SIGNAL_STACK_BYTES };
+            // SAFETY: the memory lasts as long as the thread. If the thread's own frames reach into it, the
+            // kernel puts a handler's below them. Only after an overflow does it write over them.
+            unsafe { libc::sigaltstack(&setting, ptr::null_mut()) };
         }
         body();
-        setting.ss_flags = libc::SS_DISABLE;
-        // SAFETY: `setting` is a live local.
-        unsafe { libc::sigaltstack(&setting, ptr::null_mut()) };
         ptr::null_mut()
     }
 
-    let mut signal_stack = Vec::<u8>::new();
-    signal_stack.try_reserve_exact(SIGNAL_STACK_BYTES)?;
-    let argument = Box::into_raw(Box::new((name, signal_stack, body)));
+    let argument = Box::into_raw(Box::new((name, body)));
     let mut attributes = Attributes::detached();
-    let size = stack_bytes.max(libc::PTHREAD_STACK_MIN) + static_tls_bytes();
+    let size = stack_bytes.max(libc::PTHREAD_STACK_MIN) + static_tls_bytes() + SIGNAL_STACK_BYTES;
     // SAFETY: the attributes are initialised, and `start` expects this argument.
     let started = unsafe {
         libc::pthread_attr_setstacksize(&mut attributes.0, size);
@@ -57,17 +50,20 @@ pub(crate) fn spawn_with_stack<F: FnOnce() + Send + 'static>(
     started.inspect_err(|_| drop(unsafe { Box::from_raw(argument) }))
 }
 
-/// The pages on both sides of the end of this thread's stack. C libraries differ on which is the guard.
-pub(crate) fn own_guard() -> std::ops::Range<usize> {
+fn own_stack_bottom() -> Option<*mut c_void> {
     let (mut attributes, mut bottom, mut size) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
     // SAFETY: the attributes are read, and destroyed, only if the first call has initialised them.
     unsafe {
-        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) != 0 {
-            return 0..0;
-        }
+        (libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0).then_some(())?;
         libc::pthread_attr_getstack(&Attributes(attributes.assume_init()).0, &mut bottom, &mut size);
     }
-    bottom.addr() - super::stack::page_size()..bottom.addr() + super::stack::page_size()
+    Some(bottom)
+}
+
+/// The pages on both sides of the end of this thread's stack. C libraries differ on which is the guard.
+pub(crate) fn own_guard() -> std::ops::Range<usize> {
+    let page = super::stack::page_size();
+    own_stack_bottom().map_or(0..0, |bottom| bottom.addr() - page..bottom.addr() + page)
 }
 
 /// An upper bound on what the C library takes from a thread's stack for its thread-locals: their
@@ -168,7 +164,12 @@ impl KernelThread {
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
 
-    /// Whether it could run and does not. The clock of a thread on a core never reads the same twice.
+    /// The clock of a thread on a core never reads the same twice.
+    pub(crate) fn is_on_core(self) -> bool {
+        self.cpu_time() != self.cpu_time()
+    }
+
+    /// Whether it could run and does not.
     pub(crate) fn waits_for_core(self) -> bool {
         let before = self.cpu_time();
         self.is_runnable().unwrap_or(false) && self.cpu_time() == before

@@ -29,6 +29,10 @@ impl KernelThread {
         Duration::ZERO
     }
 
+    pub(crate) fn is_on_core(self) -> bool {
+        false
+    }
+
     pub(crate) fn waits_for_core(self) -> bool {
         false
     }
