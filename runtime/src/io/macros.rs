@@ -41,6 +41,7 @@ macro_rules! writes_through_reference {
                 (&*self).write_vectored(buffers)
             }
 
+            #[inline]
             fn write_all(&mut self, buffer: &[u8]) -> std::io::Result<()> {
                 (&*self).write_all(buffer)
             }

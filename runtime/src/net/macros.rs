@@ -105,6 +105,7 @@ macro_rules! stream_io {
         $crate::io::macros::writes_through_reference!($name);
 
         impl std::io::Read for &$name {
+            #[inline]
             fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
                 self.read_with(buffer.len(), |fd| $crate::sys::socket::receive(fd, buffer, 0))
             }
@@ -126,6 +127,7 @@ macro_rules! stream_io {
         }
 
         impl std::io::Write for &$name {
+            #[inline]
             fn write(&mut self, buffer: &[u8]) -> std::io::Result<usize> {
                 self.0.write(buffer)
             }

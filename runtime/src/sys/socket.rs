@@ -9,19 +9,42 @@ use socket2::{SockAddr, SockRef};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+const NO_ADDRESS: usize = 0;
+
+/// This and `send` go round the C library's wrappers, which spend two atomic operations on
+/// `pthread_cancel`.
 #[inline]
 pub(crate) fn receive(fd: BorrowedFd<'_>, buffer: &mut [u8], flags: c_int) -> io::Result<usize> {
-    // SAFETY: the kernel writes at most `buffer.len()` bytes.
-    let count =
-        unsafe { libc::recv(fd.as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), flags | MSG_DONTWAIT) };
+    let (bytes, room) = (buffer.as_mut_ptr(), buffer.len());
+    // SAFETY: the kernel writes at most `room` bytes.
+    let count = unsafe {
+        libc::syscall(
+            libc::SYS_recvfrom,
+            fd.as_raw_fd(),
+            bytes,
+            room,
+            flags | MSG_DONTWAIT,
+            NO_ADDRESS,
+            NO_ADDRESS,
+        )
+    };
     Ok(check(count)? as usize)
 }
 
 #[inline]
 pub(crate) fn send(fd: BorrowedFd<'_>, buffer: &[u8]) -> io::Result<usize> {
-    // SAFETY: the kernel reads at most `buffer.len()` bytes.
+    let (bytes, length) = (buffer.as_ptr(), buffer.len());
+    // SAFETY: the kernel reads at most `length` bytes.
     let count = unsafe {
-        libc::send(fd.as_raw_fd(), buffer.as_ptr().cast(), buffer.len(), MSG_DONTWAIT | MSG_NOSIGNAL)
+        libc::syscall(
+            libc::SYS_sendto,
+            fd.as_raw_fd(),
+            bytes,
+            length,
+            MSG_DONTWAIT | MSG_NOSIGNAL,
+            NO_ADDRESS,
+            NO_ADDRESS,
+        )
     };
     Ok(check(count)? as usize)
 }
