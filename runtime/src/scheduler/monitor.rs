@@ -19,6 +19,7 @@ const LONGEST_TICK: Duration = Duration::from_millis(1);
 
 pub(super) fn run(scheduler: &Arc<Scheduler>, poller: &Poller) {
     sys::thread::disable_timer_slack();
+    sys::thread::prefer_short_turns();
     let mut watch = Watch::new(scheduler.processors.len());
     let mut reclaimer = Reclaimer::default();
     let mut teardown = Teardown::new(scheduler);

@@ -34,7 +34,7 @@ const FLOOD_SPAN: Duration = Duration::from_millis(1);
 /// Asking the kernel about a thread costs as much as starting one, so quick looks do not all ask.
 const REVIEW_INTERVAL: Duration = Duration::from_micros(500);
 /// Tasks that run longer than this on average should not keep a woken one waiting.
-const LONG_SLICE: Duration = Duration::from_micros(10);
+const LONG_SLICE: Duration = Duration::from_micros(25);
 const EAGERNESS: u8 = 64;
 
 /// What the monitor remembers between looks.

@@ -26,6 +26,9 @@ const SEARCH_ROUNDS: usize = 6;
 const LONG_QUEUE: usize = 32;
 /// How long a searcher sleeps when there is work, but none worth stealing.
 const NAP: Duration = Duration::from_micros(100);
+/// After this many thefts in a row that were over within a pause, a searcher naps too. Such tasks mostly
+/// wait for a lock that their victim keeps taking, and each visit slows it.
+const MAX_FUTILE_THEFTS: u8 = 4;
 /// The most that one round of chores takes from each injector.
 const INJECTED_BATCH: usize = 64;
 
@@ -39,6 +42,8 @@ pub(super) struct Loop {
     sightings: Vec<Option<Progress>>,
     /// This search has left a queue to its own processor.
     declined: bool,
+    last_theft: Option<Instant>,
+    futile_thefts: u8,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +89,8 @@ impl Loop {
             worker,
             searching: true,
             declined: false,
+            last_theft: None,
+            futile_thefts: 0,
             last_poll: Instant::now(),
             woken: Vec::new(),
             loot: Loot::default(),
@@ -183,16 +190,25 @@ impl Loop {
         if !self.searching {
             return None;
         }
+        let was_futile = self.last_theft.take().is_some_and(|time| time.elapsed() < SEARCH_PAUSE);
+        self.futile_thefts = if was_futile { self.futile_thefts.saturating_add(1) } else { 0 };
+        if self.futile_thefts >= MAX_FUTILE_THEFTS {
+            self.nap()?;
+        }
         loop {
             let found = self.search_rounds();
             if found.is_some() || !self.declined {
                 return found;
             }
-            // Resting would only have the next spawn summon it back. It still counts as searching.
-            let until = earlier(Some(Instant::now() + NAP), self.scheduler().earliest_timer());
-            self.worker.seat.parker.park(until);
-            self.worker.core()?;
+            self.nap()?;
         }
+    }
+
+    /// Resting would only have the next spawn or wake summon it back. It still counts as searching.
+    fn nap(&self) -> Option<()> {
+        let until = earlier(Some(Instant::now() + NAP), self.scheduler().earliest_timer());
+        self.worker.seat.parker.park(until);
+        self.worker.core().map(drop)
     }
 
     fn search_rounds(&mut self) -> Option<Runnable> {
@@ -231,6 +247,7 @@ impl Loop {
                 timeline::note(|| Event::Steal { from: index });
                 self.worker.last_processor().core.lock().take_loot(&mut self.loot);
                 if let Some(runnable) = self.pick() {
+                    self.last_theft = Some(Instant::now());
                     return Some(runnable);
                 }
             }

@@ -71,7 +71,7 @@ impl<T: ?Sized> RwLock<T> {
     /// Parks until nobody else has the lock. Fails, with the guard, if it is poisoned.
     #[inline]
     pub fn write(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
-        self.permits.acquire(WRITER, Awaited::WriteLock);
+        self.permits.acquire_all(WRITER, Awaited::WriteLock);
         self.write_guard()
     }
 

@@ -129,6 +129,24 @@ pub(crate) fn disable_timer_slack() {
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1) };
 }
 
+/// Asks for the shortest time slice, which from Linux 6.12 lets this thread onto a busy core as soon as
+/// it wakes. Its share of the CPU stays the same, and threads that it starts have the usual slice.
+pub(crate) fn prefer_short_turns() {
+    const SHORTEST_SLICE_NANOS: u64 = 100_000;
+    // SAFETY: all zeroes is a valid `sched_attr`, and both calls are given its size.
+    unsafe {
+        let mut setting: libc::sched_attr = mem::zeroed();
+        let known =
+            libc::syscall(libc::SYS_sched_getattr, 0, &raw mut setting, size_of_val(&setting), 0) == 0;
+        // The reset would also take a raised priority from the threads that it starts.
+        if known && setting.sched_policy == libc::SCHED_OTHER as u32 && setting.sched_nice >= 0 {
+            setting.sched_flags = libc::SCHED_FLAG_RESET_ON_FORK as u64;
+            setting.sched_runtime = SHORTEST_SLICE_NANOS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &setting, 0);
+        }
+    }
+}
+
 /// How many times this thread has gone to sleep in the kernel.
 pub(crate) fn times_blocked() -> u64 {
     // SAFETY: all zeroes is a valid `rusage`, which is all that the call writes.

@@ -49,6 +49,14 @@ impl Permits {
         self.state.fetch_update(Acquire, Relaxed, take).is_ok()
     }
 
+    /// As `acquire`, where `count` is all that there are. Then the state need not be read first.
+    #[inline]
+    pub(crate) fn acquire_all(&self, count: usize, awaited: Awaited) {
+        if self.state.compare_exchange(count << FLAG_BITS, 0, Acquire, Relaxed).is_err() {
+            self.acquire(count, awaited);
+        }
+    }
+
     #[inline]
     pub(crate) fn acquire(&self, count: usize, awaited: Awaited) {
         if !self.try_acquire(count) {
