@@ -171,7 +171,7 @@ impl Identity {
     #[inline]
     pub(crate) fn prefetch(&self) {
         let frames = (self.frames - 1024..self.frames).step_by(64);
-        let thread_locals = (self.pointer - 256..=self.pointer).step_by(64);
+        let thread_locals = (self.pointer - 640..=self.pointer).step_by(64);
         frames.chain(thread_locals).chain([self.carrier.addr()]).for_each(crate::sys::prefetch);
     }
 

@@ -224,7 +224,7 @@ impl Ready {
     pub(super) fn pop_spare(spares: &mut Vec<Self>) -> Option<Self> {
         if let [.., after_next, next, _] = &mut spares[..] {
             let record = Arc::as_ptr(&after_next.0).addr();
-            (record..record + size_of::<Fiber>()).step_by(64).for_each(crate::sys::prefetch);
+            (record & !63..record + size_of::<Fiber>()).step_by(64).for_each(crate::sys::prefetch);
             next.body().identity.prefetch();
         }
         spares.pop()

@@ -153,11 +153,15 @@ impl Pool {
             .cloned()
     }
 
-    /// Those with these keys, or `None` if the keys are past the last.
-    pub(super) fn fibers_in(&self, keys: Range<usize>) -> Option<Vec<Arc<Fiber>>> {
+    /// What `examine`, which must be quick, makes of those with these keys. `None` if the keys are past the last.
+    pub(super) fn examine<T>(
+        &self,
+        keys: Range<usize>,
+        examine: impl Fn(&Arc<Fiber>) -> Option<T>,
+    ) -> Option<Vec<T>> {
         let register = self.register.lock();
         (keys.start < register.capacity())
-            .then(|| keys.filter_map(|key| register.get(key)?.clone()).collect())
+            .then(|| keys.filter_map(|key| examine(register.get(key)?.as_ref()?)).collect())
     }
 
     pub(super) fn totals(&self) -> Totals {

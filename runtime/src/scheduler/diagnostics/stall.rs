@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// How long calls may queue at the cap with none of their kind admitted.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
 /// How many fibers the monitor examines in one tick.
-const SCAN_STEP: usize = 2048;
+const SCAN_STEP: usize = 512;
 const RETRY: Duration = Duration::from_millis(20);
 
 /// Tasks that cannot go on. Its `Display` names them, and the cure.
@@ -181,9 +181,9 @@ impl Detector {
                 Scan::UnderWay { next_key: 0, found: Vec::new() }
             }
             Scan::UnderWay { next_key, mut found } => {
-                match scheduler.pool.fibers_in(next_key..next_key + SCAN_STEP) {
-                    Some(fibers) => {
-                        found.extend(fibers.iter().filter_map(Dependent::of));
+                match scheduler.pool.examine(next_key..next_key + SCAN_STEP, Dependent::of) {
+                    Some(dependents) => {
+                        found.extend(dependents);
                         Scan::UnderWay { next_key: next_key + SCAN_STEP, found }
                     }
                     None if self.judge(&found) && !changed.load(Relaxed) => Scan::Unneeded,
