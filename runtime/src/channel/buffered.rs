@@ -49,6 +49,11 @@ impl<T> State<T> {
         }
     }
 
+    #[inline(never)]
+    fn rejoin_line(&mut self, end: End, waiter: &Waiter) -> Key {
+        self.join_line(end, waiter.waker(), true)
+    }
+
     /// Gives a turn that has come free to the first in line, and returns its waker.
     #[inline(always)]
     fn offer_turn(&mut self, end: End) -> Option<Waker> {
@@ -120,8 +125,15 @@ impl<T> Buffered<T> {
         let state = self.state.lock();
         match state.prospect(end) {
             Some(prospect) => prospect.map(|()| state),
+            None if end == End::Send => self.wait_for_room(state, wait),
             None => self.wait_for_turn(state, end, wait),
         }
+    }
+
+    /// Senders wait less often than receivers, so this is not repeated at each `send`.
+    #[inline(never)]
+    fn wait_for_room<'a>(&'a self, state: Locked<'a, T>, wait: Wait) -> Result<Locked<'a, T>, Failure> {
+        self.wait_for_turn(state, End::Send, wait)
     }
 
     #[inline(always)]
@@ -136,10 +148,8 @@ impl<T> Buffered<T> {
         let mut key = state.join_line(end, waiter.waker(), false);
         loop {
             drop(state);
-            let withdraw =
-                || self.delist(end, key, false).into_iter().for_each(|promised| self.release(end, promised));
             let parked = waiter.in_line(
-                withdraw,
+                || self.withdraw(end, key),
                 #[inline(always)]
                 || waiter.park(limit),
             );
@@ -154,8 +164,13 @@ impl<T> Buffered<T> {
                 return prospect.map(|()| state);
             }
             parked.map_err(Failure::Stopped)?;
-            key = state.join_line(end, waiter.waker(), true);
+            key = state.rejoin_line(end, &waiter);
         }
+    }
+
+    #[cold]
+    fn withdraw(&self, end: End, key: Key) {
+        self.delist(end, key, false).into_iter().for_each(|promised| self.release(end, promised));
     }
 
     /// The last handle at `end` has gone. Messages that nobody can receive are dropped now.
@@ -234,6 +249,17 @@ fn push<T>(mut state: Locked<'_, T>, message: T) {
 #[inline(always)]
 fn pop<T>(mut state: Locked<'_, T>) -> T {
     let message = state.messages.pop_front().expect("the caller has a turn");
+    if state.disconnected
+        || state.messages.capacity() > KEPT_CAPACITY
+        || state.lines[End::Send as usize].first().is_some()
+    {
+        after_pop(state);
+    }
+    message
+}
+
+#[inline(never)]
+fn after_pop<T>(mut state: Locked<'_, T>) {
     let capacity = state.messages.capacity();
     if capacity > KEPT_CAPACITY && state.messages.len() < capacity / 8 && size_of::<T>() > 0 {
         state.messages.shrink_to(capacity / 4);
@@ -245,5 +271,4 @@ fn pop<T>(mut state: Locked<'_, T>) -> T {
         let sender = state.offer_turn(End::Send);
         unlock_and_wake(state, sender);
     }
-    message
 }

@@ -18,7 +18,7 @@ macro_rules! iterators {
         impl<T> Iterator for $name<$($lifetime,)? T> {
             type Item = T;
 
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn next(&mut self) -> Option<T> {
                 self.0.$receive().ok()
             }

@@ -37,7 +37,8 @@ impl<T> Receiver<T> {
     }
 
     /// Parks until there is a message. Fails once the senders are gone and none is left.
-    #[inline(always)]
+    // Puts the switch in the caller's frame: see `Active::switch`. Unoptimised, that would take 4 KB of it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn recv(&self) -> Result<T, RecvError> {
         self.recv_within(Some(Limit::NONE)).map_err(|_| RecvError)
     }
@@ -84,6 +85,7 @@ impl<T> Receiver<T> {
         on_flavor!(channel, receive(wait))
     }
 
+    #[inline(never)]
     fn recv_from_feed(&self, wait: Wait) -> Result<T, Failure> {
         let reserved = selection::reserve_one(&mut [Arm { end: self.end(), index: 0 }], Order::Biased, wait);
         self.finish(reserved.map_err(Failure::Stopped)?.1).ok_or(Failure::Disconnected)

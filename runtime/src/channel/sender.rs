@@ -12,7 +12,7 @@ pub struct Sender<T>(pub(super) Arc<Channel<T>>);
 
 impl<T> Sender<T> {
     /// Sends a message, parking while the channel is full. Fails if the receivers are gone.
-    #[inline(always)]
+    #[inline]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
         self.send_within(message, Some(Limit::NONE)).map_err(|(message, _)| SendError(message))
     }
