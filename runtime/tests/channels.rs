@@ -252,3 +252,23 @@ fn a_waiter_that_is_overtaken_gets_the_next_turn() {
         assert!((0..4).all(|task| turns[..20].contains(&task)), "{turns:?}");
     }
 }
+
+#[test]
+fn many_receives_in_one_function_fit_a_small_stack() {
+    macro_rules! four_times {
+        ($($code:tt)*) => { { $($code)* } + { $($code)* } + { $($code)* } + { $($code)* } };
+    }
+    let (sender, receiver) = channel::bounded(1);
+    let sum = move || four_times!(four_times!(four_times!(receiver.recv().unwrap())));
+    let sum = greenroom::task::Builder::new().stack_size(64 << 10).spawn(sum).unwrap();
+    bounded(move || (0..64).for_each(|n| sender.send(n).unwrap()));
+    assert_eq!(sum.join().unwrap(), (0..64).sum::<i32>());
+}
+
+#[test]
+fn a_channel_for_large_messages_is_small_until_it_is_used() {
+    let make = || flavors::<[u8; 1 << 20]>().map(|(sender, _)| sender.capacity());
+    let capacities =
+        greenroom::task::Builder::new().stack_size(64 << 10).spawn(make).unwrap().join().unwrap();
+    assert_eq!(capacities, [Some(0), Some(1), Some(16), None]);
+}

@@ -4,7 +4,7 @@ mod support;
 
 use greenroom::{spawn, task, yield_now};
 use std::io::{Read, Write};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::{hint, thread};
 use support::crowd::*;
@@ -249,5 +249,40 @@ fn a_chain_of_joins_does_not_starve_a_task_from_its_own_spawn_site() {
         let start = |is_first: bool| spawn(move || RAN.fetch_or(is_first, SeqCst));
         start(true);
         while !start(false).join().unwrap() {}
+    });
+}
+
+#[test]
+fn a_joiner_runs_though_its_childs_siblings_wait_for_it() {
+    in_task(1, || {
+        let (release, released) = greenroom::channel::unbounded::<()>();
+        let spawn = |n| {
+            let released = released.clone();
+            greenroom::spawn(move || n % 100 == 99 && released.recv().is_err())
+        };
+        let mut children = Vec::from_iter((0..500).map(spawn)).into_iter();
+        assert!(children.by_ref().take(99).all(|child| !child.join().unwrap()));
+        drop(release);
+        assert_eq!(children.map(|child| child.join().unwrap()).filter(|&waited| waited).count(), 5);
+    });
+}
+
+#[test]
+fn an_endless_chain_of_scoped_tasks_does_not_starve_a_woken_one() {
+    fn step<'scope>(scope: &'scope greenroom::task::Scope<'scope, '_>, done: &'scope AtomicBool) {
+        if !done.load(SeqCst) {
+            scope.spawn(move || step(scope, done));
+        }
+    }
+    in_task(1, || {
+        let ((sender, receiver), done) = (greenroom::channel::bounded(1), AtomicBool::new(false));
+        greenroom::scope(|scope| {
+            scope.spawn(|| done.store(receiver.recv().unwrap(), SeqCst));
+            scope.spawn(|| {
+                sender.send(true).unwrap();
+                step(scope, &done);
+            });
+        });
+        assert!(done.load(SeqCst));
     });
 }

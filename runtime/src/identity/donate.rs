@@ -2,7 +2,7 @@
 //! the control block, and its kernel thread leaves without glibc's teardown.
 
 use super::glibc::{EXITING, Glibc, SETXID_PENDING};
-use super::{GLIBC, Header, Identity, RSEQ_UNREGISTERED, arch, header_of, ids, stack_bytes};
+use super::{GLIBC, Header, Identity, RSEQ_UNREGISTERED, arch, fork, header_of, ids, stack_bytes};
 use crate::sys::futex::{self, WokenBy};
 use crate::sys::library;
 use crate::sys::stack::{Stack, Stacks};
@@ -21,10 +21,11 @@ pub(super) fn declared_bytes() -> usize {
 /// `pthread_create` fills in the thread-locals, and only then lists the thread. A library that is loaded
 /// in between is missed by both it and `dlopen`, so such an identity is retired unused.
 pub(super) fn donate(glibc: &Glibc, stacks: &Arc<Stacks>) -> io::Result<Identity> {
+    let loads = || (!fork::has_happened()).then(library::loads);
     loop {
-        let libraries = library::with_thread_locals();
+        let before = loads();
         let identity = ids::spend(|id| donate_once(glibc, stacks.allocate()?, id))?;
-        if libraries == library::with_thread_locals() {
+        if loads() == before {
             return Ok(identity);
         }
         // SAFETY: nothing has run under it.

@@ -48,8 +48,9 @@ impl UdpSocket {
         let Some(address) = addresses.to_socket_addrs()?.next() else {
             return Err(io::Error::new(ErrorKind::InvalidInput, "no addresses to send data to"));
         };
-        self.0
-            .retry(Direction::Write, |socket| sys::socket::send_to(socket.as_fd(), datagram, &address.into()))
+        self.0.retry(Direction::Write, |socket| {
+            sys::socket::send_to(socket.as_fd(), datagram, Some(&address.into()))
+        })
     }
 
     /// Parks until there is a datagram. What does not fit in the buffer is lost.

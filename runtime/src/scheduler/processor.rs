@@ -11,7 +11,7 @@ use super::job::{Job, Site};
 use super::reclaim::shrink_if_sparse;
 use super::timers::Timers;
 use crate::sys::Lock;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 /// Picks between rounds of chores: timers, the injectors and the netpoller.
@@ -123,6 +123,22 @@ pub(super) struct Core {
     events_first: bool,
     served_event_last: bool,
     picks_until_chores: u32,
+}
+
+/// What was seen waiting: jobs to start, and the keys of fibers to resume.
+#[derive(Default)]
+pub(super) struct Listing {
+    pub jobs: Vec<Arc<Job>>,
+    pub fibers: HashSet<usize>,
+}
+
+impl Listing {
+    pub(super) fn add(&mut self, runnable: &Runnable) {
+        match runnable {
+            Runnable::Start(job) => self.jobs.push(Arc::clone(job)),
+            Runnable::Resume(fiber) => _ = self.fibers.insert(fiber.key),
+        }
+    }
 }
 
 /// What a thief carries off.
@@ -240,7 +256,7 @@ impl Core {
 
     #[inline(always)]
     fn streak_is_over(&self) -> bool {
-        self.streak >= MAX_STREAK && self.queued() > 0
+        self.streak >= MAX_STREAK && self.waiting() > 1
     }
 
     /// The usual case of `pick`: the woken task, if it is its turn.
@@ -299,8 +315,9 @@ impl Core {
         let joiner = self.woken.as_ref().filter(|_| after == Exit::Finished);
         let chain = self.joined.as_ref().map(|job| job.site()).or(joiner.map(|fiber| fiber.site()));
         let only_kin_wait = |site: Site| {
-            self.events.is_empty()
-                && self.queue.iter().take(KIN_SAMPLE).all(|entry| std::ptr::eq(entry.site(), site))
+            let queued = self.queue.iter().take(KIN_SAMPLE).map(Runnable::site);
+            let mut waiting = self.woken.iter().map(|fiber| fiber.site()).chain(queued);
+            self.events.is_empty() && waiting.all(|other| std::ptr::eq(other, site))
         };
         if self.extensions < MAX_EXTENSIONS && chain.is_some_and(only_kin_wait) {
             (self.streak, self.extensions) = (0, self.extensions + 1);
@@ -340,14 +357,10 @@ impl Core {
         self.queue.extend(loot.queue.drain(..));
     }
 
-    pub(super) fn for_each(&mut self, mut visit: impl FnMut(&Runnable)) {
-        self.joined.iter().for_each(|job| visit(&Runnable::Start(Arc::clone(job))));
-        if let Some(woken) = self.woken.take().map(Runnable::Resume) {
-            visit(&woken);
-            let Runnable::Resume(fiber) = woken else { unreachable!() };
-            self.woken = Some(fiber);
-        }
-        self.events.iter().chain(&self.queue).for_each(visit);
+    pub(super) fn list(&self, listing: &mut Listing) {
+        listing.jobs.extend(self.joined.clone());
+        listing.fibers.extend(self.woken.as_ref().map(|fiber| fiber.key));
+        self.events.iter().chain(&self.queue).for_each(|runnable| listing.add(runnable));
     }
 
     pub(super) fn take_all(&mut self) -> Vec<Runnable> {

@@ -233,7 +233,7 @@ impl Watch {
     ) -> Option<Stray> {
         let in_flood =
             self.flood.is_some_and(|(site, until)| std::ptr::eq(site, suspect.site) && now < until);
-        if in_flood && !suspect.seat.thread.is_on_core() {
+        if in_flood && !scheduler.throttle.is_burning(suspect.site) && !suspect.seat.thread.is_on_core() {
             return Some(Stray::Blocked);
         }
         let alert = self.is_alert(now);

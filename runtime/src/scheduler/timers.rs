@@ -17,6 +17,8 @@ const BATCH: usize = 256;
 const NEVER: u64 = u64::MAX;
 /// Gaps that the line may have beyond one for each timer.
 const SLACK: usize = 1024;
+/// The most timers that one removal moves to the tree.
+const MOVES: usize = 4;
 
 /// The deadline, then the order of arrival.
 type Key = (u64, u64);
@@ -65,20 +67,19 @@ impl Entries {
         Some(waker)
     }
 
-    /// Timers that hold open more gaps than there are timers move to the tree.
+    /// While the line is mostly gaps, the timers that hold them open at its front move to the tree.
     fn close_gaps(&mut self) {
         while self.line.back().is_some_and(|(_, waker)| waker.is_none()) {
             self.line.pop_back();
             self.gaps -= 1;
         }
-        while self
-            .line
-            .front()
-            .is_some_and(|(_, waker)| waker.is_none() || 2 * self.gaps > self.line.len() + SLACK)
-        {
-            match self.line.pop_front() {
-                Some((key, Some(waker))) => _ = self.tree.insert(key, waker),
-                _ => self.gaps -= 1,
+        let mut moves = if 2 * self.gaps > self.line.len() + SLACK { MOVES } else { 0 };
+        while self.line.front().is_some_and(|(_, waker)| waker.is_none() || moves > 0) {
+            if let Some((key, Some(waker))) = self.line.pop_front() {
+                self.tree.insert(key, waker);
+                moves -= 1;
+            } else {
+                self.gaps -= 1;
             }
             self.passed = self.passed.wrapping_add(1);
         }

@@ -59,7 +59,7 @@ impl<T: ?Sized> Mutex<T> {
     /// Parks until the mutex is free, and locks it. Fails, with the guard, if it is poisoned.
     #[inline]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
-        self.permit.acquire_all(1, Awaited::Mutex);
+        self.permit.acquire_of(1, 1, Awaited::Mutex);
         self.guard()
     }
 

@@ -64,14 +64,14 @@ impl<T: ?Sized> RwLock<T> {
     /// Parks until there is no writer. Fails, with the guard, if the lock is poisoned.
     #[inline]
     pub fn read(&self) -> LockResult<RwLockReadGuard<'_, T>> {
-        self.permits.acquire(READER, Awaited::ReadLock);
+        self.permits.acquire_of(WRITER, READER, Awaited::ReadLock);
         self.poison.check(self.read_guard())
     }
 
     /// Parks until nobody else has the lock. Fails, with the guard, if it is poisoned.
     #[inline]
     pub fn write(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
-        self.permits.acquire_all(WRITER, Awaited::WriteLock);
+        self.permits.acquire_of(WRITER, WRITER, Awaited::WriteLock);
         self.write_guard()
     }
 

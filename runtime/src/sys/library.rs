@@ -3,18 +3,17 @@
 use libc::{c_int, c_void, dl_phdr_info};
 use std::mem;
 
-/// The addresses of the loaded objects that have thread-locals.
-pub(crate) fn with_thread_locals() -> Vec<usize> {
-    extern "C" fn visit(object: *mut dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a live description, and the vector that we gave it.
-        let (object, found) = unsafe { (&*object, &mut *found.cast::<Vec<usize>>()) };
-        found.extend((object.dlpi_tls_modid != 0).then_some(object.dlpi_addr as usize));
-        0
+/// How many libraries have ever been loaded. It takes a lock that `fork` does not reset.
+pub(crate) fn loads() -> u64 {
+    extern "C" fn visit(object: *mut dl_phdr_info, _: usize, loads: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a live description, and the pointer that we gave it.
+        unsafe { loads.cast::<u64>().write((*object).dlpi_adds) };
+        1
     }
-    let mut found = Vec::<usize>::new();
-    // SAFETY: `visit` expects this argument, and does not unwind.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
-    found
+    let mut loads = 0_u64;
+    // SAFETY: `visit` expects this argument.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut loads).cast()) };
+    loads
 }
 
 /// Signal handlers, threads and identities point into our code for good, so a library that holds it

@@ -5,68 +5,58 @@
 use super::check;
 use super::descriptor::MAX_SLICES;
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, c_int};
-use socket2::{SockAddr, SockRef};
+use socket2::SockAddr;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::ptr;
 
-const NO_ADDRESS: usize = 0;
-
-/// This and `send` go round the C library's wrappers, which spend two atomic operations on
-/// `pthread_cancel`.
 #[inline]
 pub(crate) fn receive(fd: BorrowedFd<'_>, buffer: &mut [u8], flags: c_int) -> io::Result<usize> {
-    let (bytes, room) = (buffer.as_mut_ptr(), buffer.len());
-    // SAFETY: the kernel writes at most `room` bytes.
-    let count = unsafe {
-        libc::syscall(
-            libc::SYS_recvfrom,
-            fd.as_raw_fd(),
-            bytes,
-            room,
-            flags | MSG_DONTWAIT,
-            NO_ADDRESS,
-            NO_ADDRESS,
-        )
-    };
-    Ok(check(count)? as usize)
+    // SAFETY: no address is asked for.
+    unsafe { recvfrom(fd, buffer, flags, ptr::null_mut(), ptr::null_mut()) }
 }
 
 #[inline]
-pub(crate) fn send(fd: BorrowedFd<'_>, buffer: &[u8]) -> io::Result<usize> {
-    let (bytes, length) = (buffer.as_ptr(), buffer.len());
-    // SAFETY: the kernel reads at most `length` bytes.
-    let count = unsafe {
-        libc::syscall(
-            libc::SYS_sendto,
-            fd.as_raw_fd(),
-            bytes,
-            length,
-            MSG_DONTWAIT | MSG_NOSIGNAL,
-            NO_ADDRESS,
-            NO_ADDRESS,
-        )
-    };
-    Ok(check(count)? as usize)
-}
-
 pub(crate) fn receive_from(
     fd: BorrowedFd<'_>,
     buffer: &mut [u8],
     flags: c_int,
 ) -> io::Result<(usize, SockAddr)> {
-    let (bytes, room) = (buffer.as_mut_ptr().cast(), buffer.len());
-    // SAFETY: the kernel writes at most `room` bytes, and an address together with its length.
-    unsafe {
-        SockAddr::try_init(|address, length| {
-            let count =
-                libc::recvfrom(fd.as_raw_fd(), bytes, room, flags | MSG_DONTWAIT, address.cast(), length);
-            Ok(check(count)? as usize)
-        })
-    }
+    // SAFETY: the kernel writes an address together with its length.
+    unsafe { SockAddr::try_init(|address, length| recvfrom(fd, buffer, flags, address.cast(), length)) }
 }
 
-pub(crate) fn send_to(fd: BorrowedFd<'_>, buffer: &[u8], address: &SockAddr) -> io::Result<usize> {
-    SockRef::from(&fd).send_to_with_flags(buffer, address, MSG_DONTWAIT | MSG_NOSIGNAL)
+/// This and `send_to` go round the C library's wrappers, which spend two atomic operations on
+/// `pthread_cancel`.
+///
+/// # Safety
+/// `address` must be null, or have room for `*length` bytes.
+#[inline]
+unsafe fn recvfrom(
+    fd: BorrowedFd<'_>,
+    buffer: &mut [u8],
+    flags: c_int,
+    address: *mut libc::sockaddr,
+    length: *mut libc::socklen_t,
+) -> io::Result<usize> {
+    let (fd, bytes, room, flags) = (fd.as_raw_fd(), buffer.as_mut_ptr(), buffer.len(), flags | MSG_DONTWAIT);
+    // SAFETY: the kernel writes at most `room` bytes; the rest is the caller's promise.
+    let count = unsafe { libc::syscall(libc::SYS_recvfrom, fd, bytes, room, flags, address, length) };
+    Ok(check(count)? as usize)
+}
+
+#[inline]
+pub(crate) fn send(fd: BorrowedFd<'_>, buffer: &[u8]) -> io::Result<usize> {
+    send_to(fd, buffer, None)
+}
+
+#[inline]
+pub(crate) fn send_to(fd: BorrowedFd<'_>, buffer: &[u8], address: Option<&SockAddr>) -> io::Result<usize> {
+    let (address, length) = address.map_or((ptr::null(), 0), |address| (address.as_ptr(), address.len()));
+    let (fd, bytes, flags) = (fd.as_raw_fd(), buffer.as_ptr(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    // SAFETY: the kernel reads at most the given lengths.
+    let count = unsafe { libc::syscall(libc::SYS_sendto, fd, bytes, buffer.len(), flags, address, length) };
+    Ok(check(count)? as usize)
 }
 
 pub(crate) fn receive_vectored(fd: BorrowedFd<'_>, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {

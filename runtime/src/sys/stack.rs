@@ -1,7 +1,7 @@
 //! Guarded stacks, cut from slabs so that half a million of them take few mappings.
 
 use super::{Lock, check};
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use std::{fs, io, ptr};
@@ -31,6 +31,38 @@ pub(crate) fn resident_bytes(memory: Range<usize>) -> usize {
     pages.iter().filter(|&page| page & 1 != 0).count() * page_size()
 }
 
+/// Addresses for stacks, whose pages cost nothing until they are touched. Unmapped when dropped.
+pub(crate) struct Mapping(Range<usize>);
+
+impl Mapping {
+    pub(crate) fn new(length: usize) -> io::Result<Self> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
+        // SAFETY: a new anonymous mapping overlaps nothing.
+        let start =
+            unsafe { libc::mmap(ptr::null_mut(), length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+        let start = check(start as isize).map_err(|error| {
+            let limits = "see `ulimit -v`, vm.overcommit_memory and vm.max_map_count";
+            io::Error::new(error.kind(), format!("mmap of {length} bytes failed: {error}; {limits}"))
+        })? as usize;
+        Ok(Self(start..start + length))
+    }
+}
+
+impl Deref for Mapping {
+    type Target = Range<usize>;
+
+    fn deref(&self) -> &Range<usize> {
+        &self.0
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: whatever uses the memory holds the mapping.
+        unsafe { libc::munmap(self.start as _, self.len()) };
+    }
+}
+
 /// A source of stacks of one size.
 pub(crate) struct Stacks {
     /// The distance between stacks: the size and a guard page.
@@ -42,7 +74,7 @@ pub(crate) struct Stacks {
 /// Unmapped, with its page tables, when its last stack is dropped.
 struct Slab {
     source: Arc<Stacks>,
-    memory: Range<usize>,
+    _memory: Mapping,
     guard_mappings: usize,
     /// Locked after `Stacks::open`.
     free_slots: Lock<Vec<usize>>,
@@ -92,18 +124,11 @@ impl Stacks {
 impl Slab {
     fn map(source: &Arc<Stacks>) -> io::Result<Self> {
         let length = (SLAB_BYTES / source.stride).clamp(1, MAX_STACKS_PER_SLAB) * source.stride;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
-        // SAFETY: a new anonymous mapping overlaps nothing.
-        let start =
-            unsafe { libc::mmap(ptr::null_mut(), length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
-        let start = check(start as isize).map_err(|error| {
-            let limits = "see `ulimit -v`, vm.overcommit_memory and vm.max_map_count";
-            io::Error::new(error.kind(), format!("mmap of {length} bytes failed: {error}; {limits}"))
-        })? as usize;
-        let memory = start..start + length;
+        let memory = Mapping::new(length)?;
+        let start = memory.start;
         let guards = memory.clone().step_by(source.stride);
         let free_slots = Lock::new(guards.clone().collect());
-        let mut slab = Self { source: Arc::clone(source), memory, guard_mappings: 0, free_slots };
+        let mut slab = Self { source: Arc::clone(source), _memory: memory, guard_mappings: 0, free_slots };
         // SAFETY: the mapping is ours. A huge page would make each touched stack resident whole.
         unsafe { libc::madvise(start as _, length, libc::MADV_NOHUGEPAGE) };
         for guard in guards {
@@ -147,8 +172,6 @@ fn advice_is_heeded(page: usize) -> bool {
 
 impl Drop for Slab {
     fn drop(&mut self) {
-        // SAFETY: every stack holds its slab, so none is left.
-        unsafe { libc::munmap(self.memory.start as _, self.memory.len()) };
         GUARD_MAPPINGS.fetch_sub(self.guard_mappings, Relaxed);
     }
 }

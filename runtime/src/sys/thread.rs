@@ -1,5 +1,6 @@
 //! Kernel threads: starting them, and asking the kernel about them.
 
+use super::stack::Mapping;
 use std::ffi::{CStr, c_void};
 use std::io::{self, Read};
 use std::mem::{self, MaybeUninit};
@@ -10,8 +11,7 @@ use std::{fs, ptr};
 const STACK_BYTES: usize = 1 << 20;
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
 
-/// Starts a detached thread. The far end of its stack is also its signal stack, from which an overflow
-/// can be reported.
+/// Starts a detached thread with a signal stack, from which a stack overflow can be reported.
 ///
 /// `std::thread` maps its signal stack in the new thread, and aborts the process if that fails.
 pub(crate) fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<()> {
@@ -25,22 +25,25 @@ pub(crate) fn spawn_with_stack<F: FnOnce() + Send + 'static>(
 ) -> io::Result<()> {
     extern "C" fn start<F: FnOnce()>(argument: *mut c_void) -> *mut c_void {
         // SAFETY: `spawn` made this box for this thread alone.
-        let (name, body) = *unsafe { Box::<(&CStr, F)>::from_raw(argument.cast()) };
-        // SAFETY: the name ends in a zero byte.
-        unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
-        if let Some(bottom) = own_stack_bottom() {
-            let setting = libc::stack_t { ss_sp: bottom, ss_flags: 0, ss_size: SIGNAL_STACK_BYTES };
-            // SAFETY: the memory lasts as long as the thread. If the thread's own frames reach into it, the
-            // kernel puts a handler's below them. Only after an overflow does it write over them.
-            unsafe { libc::sigaltstack(&setting, ptr::null_mut()) };
+        let (name, signal_stack, body) = *unsafe { Box::<(&CStr, Mapping, F)>::from_raw(argument.cast()) };
+        let mut setting =
+            libc::stack_t { ss_sp: signal_stack.start as _, ss_flags: 0, ss_size: signal_stack.len() };
+        // SAFETY: the name ends in a zero byte, and the signal stack is disabled before it is freed.
+        unsafe {
+            libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+            libc::sigaltstack(&setting, ptr::null_mut());
         }
         body();
+        setting.ss_flags = libc::SS_DISABLE;
+        // SAFETY: `setting` is a live local.
+        unsafe { libc::sigaltstack(&setting, ptr::null_mut()) };
         ptr::null_mut()
     }
 
-    let argument = Box::into_raw(Box::new((name, body)));
+    // Not from the heap, where it would cost page faults though it is never used.
+    let argument = Box::into_raw(Box::new((name, Mapping::new(SIGNAL_STACK_BYTES)?, body)));
     let mut attributes = Attributes::detached();
-    let size = stack_bytes.max(libc::PTHREAD_STACK_MIN) + static_tls_bytes() + SIGNAL_STACK_BYTES;
+    let size = stack_bytes.max(libc::PTHREAD_STACK_MIN) + static_tls_bytes();
     // SAFETY: the attributes are initialised, and `start` expects this argument.
     let started = unsafe {
         libc::pthread_attr_setstacksize(&mut attributes.0, size);
@@ -50,20 +53,17 @@ pub(crate) fn spawn_with_stack<F: FnOnce() + Send + 'static>(
     started.inspect_err(|_| drop(unsafe { Box::from_raw(argument) }))
 }
 
-fn own_stack_bottom() -> Option<*mut c_void> {
+/// The pages on both sides of the end of this thread's stack. C libraries differ on which is the guard.
+pub(crate) fn own_guard() -> std::ops::Range<usize> {
     let (mut attributes, mut bottom, mut size) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
     // SAFETY: the attributes are read, and destroyed, only if the first call has initialised them.
     unsafe {
-        (libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0).then_some(())?;
+        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) != 0 {
+            return 0..0;
+        }
         libc::pthread_attr_getstack(&Attributes(attributes.assume_init()).0, &mut bottom, &mut size);
     }
-    Some(bottom)
-}
-
-/// The pages on both sides of the end of this thread's stack. C libraries differ on which is the guard.
-pub(crate) fn own_guard() -> std::ops::Range<usize> {
-    let page = super::stack::page_size();
-    own_stack_bottom().map_or(0..0, |bottom| bottom.addr() - page..bottom.addr() + page)
+    bottom.addr() - super::stack::page_size()..bottom.addr() + super::stack::page_size()
 }
 
 /// An upper bound on what the C library takes from a thread's stack for its thread-locals: their
@@ -135,6 +135,10 @@ pub(crate) fn prefer_short_turns() {
     const SHORTEST_SLICE_NANOS: u64 = 100_000;
     // SAFETY: all zeroes is a valid `sched_attr`, and both calls are given its size.
     unsafe {
+        // A sandbox may kill the process for asking, as systemd's usual filter does.
+        if libc::prctl(libc::PR_GET_SECCOMP) != 0 {
+            return;
+        }
         let mut setting: libc::sched_attr = mem::zeroed();
         let known =
             libc::syscall(libc::SYS_sched_getattr, 0, &raw mut setting, size_of_val(&setting), 0) == 0;

@@ -49,10 +49,14 @@ impl Permits {
         self.state.fetch_update(Acquire, Relaxed, take).is_ok()
     }
 
-    /// As `acquire`, where `count` is all that there are. Then the state need not be read first.
+    /// As `acquire`, for a lock, all of whose `total` permits are usually free. Guessing so saves a read.
     #[inline]
-    pub(crate) fn acquire_all(&self, count: usize, awaited: Awaited) {
-        if self.state.compare_exchange(count << FLAG_BITS, 0, Acquire, Relaxed).is_err() {
+    pub(crate) fn acquire_of(&self, total: usize, count: usize, awaited: Awaited) {
+        if self
+            .state
+            .compare_exchange(total << FLAG_BITS, (total - count) << FLAG_BITS, Acquire, Relaxed)
+            .is_err()
+        {
             self.acquire(count, awaited);
         }
     }

@@ -5,8 +5,9 @@ use std::task::Waker;
 
 /// Capacity that an empty queue keeps.
 const IDLE_CAPACITY: usize = 64;
+/// An entry that is used only when all are free, which makes the way of a lone waiter short.
 const LONE: Key = Key(0);
-/// A link to nowhere.
+/// A link to nowhere. It is out of any vector's bounds, so following it needs no test of its own.
 const NONE: u32 = u32::MAX;
 /// In `previous`, for an entry that is out of the line.
 const ASIDE: u32 = u32::MAX - 1;
@@ -19,9 +20,6 @@ pub(crate) struct Key(u32);
 /// First in, first out. Others may take an entry out of the line, but only its waiter removes it,
 /// so the waiter can always find out what happened to it.
 pub(crate) struct WaitQueue<P = ()> {
-    /// Entry zero. It is used only when all are free, which makes the way of a lone waiter short.
-    lone: Entry<P>,
-    /// Entry one and up.
     entries: Vec<Entry<P>>,
     first: u32,
     last: u32,
@@ -56,23 +54,16 @@ impl<P> Entry<P> {
 
 impl<P> WaitQueue<P> {
     pub(crate) const fn new() -> Self {
-        Self {
-            lone: Entry::UNUSED,
-            entries: Vec::new(),
-            first: NONE,
-            last: NONE,
-            first_unused: NONE,
-            used: 0,
-        }
+        Self { entries: Vec::new(), first: NONE, last: NONE, first_unused: NONE, used: 0 }
     }
 
     /// Adds an entry at the back of the line.
     #[inline(always)]
     pub(crate) fn push(&mut self, waker: Waker, payload: P) -> Key {
-        if self.used > 0 {
+        let Some(lone) = self.entries.first_mut().filter(|_| self.used == 0) else {
             return self.insert(self.last, NONE, waker, payload);
-        }
-        self.lone.occupy(NONE, NONE, Some(waker), payload);
+        };
+        lone.occupy(NONE, NONE, Some(waker), payload);
         (self.first, self.last, self.used) = (LONE.0, LONE.0, 1);
         LONE
     }
@@ -110,24 +101,25 @@ impl<P> WaitQueue<P> {
 
     #[cold]
     fn grow(&mut self) {
-        self.entries.push(Entry::UNUSED);
-        self.first_unused = self.entries.len() as u32;
+        let key = self.entries.len().max(1);
+        self.entries.resize_with(key + 1, || Entry::UNUSED);
+        self.first_unused = key as u32;
     }
 
     #[inline(always)]
     fn entry(&self, key: Key) -> &Entry<P> {
-        if key == LONE { &self.lone } else { &self.entries[key.0 as usize - 1] }
+        &self.entries[key.0 as usize]
     }
 
     #[inline(always)]
     fn entry_mut(&mut self, key: Key) -> &mut Entry<P> {
-        if key == LONE { &mut self.lone } else { &mut self.entries[key.0 as usize - 1] }
+        &mut self.entries[key.0 as usize]
     }
 
     #[inline(always)]
     fn link(&mut self, previous: u32, next: u32) {
-        *if previous == NONE { &mut self.first } else { &mut self.entry_mut(Key(previous)).next } = next;
-        *if next == NONE { &mut self.last } else { &mut self.entry_mut(Key(next)).previous } = previous;
+        *self.entries.get_mut(previous as usize).map_or(&mut self.first, |entry| &mut entry.next) = next;
+        *self.entries.get_mut(next as usize).map_or(&mut self.last, |entry| &mut entry.previous) = previous;
     }
 
     #[inline(always)]
@@ -190,7 +182,7 @@ impl<P> WaitQueue<P> {
             return self.remove_any(key);
         }
         self.used = 0;
-        self.lone.vacate()
+        self.entry_mut(LONE).vacate()
     }
 
     #[inline(never)]
@@ -201,8 +193,10 @@ impl<P> WaitQueue<P> {
         }
         let payload = self.entry_mut(key).vacate();
         self.used -= 1;
-        if self.entries.len() > IDLE_CAPACITY && self.used <= u32::from(self.lone.payload.is_some()) {
-            (self.entries, self.first_unused) = (Vec::new(), NONE);
+        if self.entries.len() > IDLE_CAPACITY && self.used <= u32::from(self.entry(LONE).payload.is_some()) {
+            self.entries.truncate(1);
+            self.entries.shrink_to_fit();
+            self.first_unused = NONE;
         }
         payload
     }
@@ -229,4 +223,40 @@ impl<P> IndexMut<Key> for WaitQueue<P> {
 pub(crate) fn unlock_and_wake<G>(guard: G, wakers: impl IntoIterator<Item = Waker>) {
     drop(guard);
     wakers.into_iter().for_each(Waker::wake);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_line_keeps_its_order_as_entries_come_and_go() {
+        for seed in 0..50 {
+            let (mut random, mut queue) = (fastrand::Rng::with_seed(seed), WaitQueue::new());
+            let (mut line, mut entries) = (Vec::new(), Vec::new());
+            // Small crowds keep passing through the lone entry, and large ones give their room back.
+            let crowd = if seed % 2 == 0 { 3 } else { 2 * IDLE_CAPACITY };
+            for step in 0..1000 {
+                let (waker, growing) = (Waker::noop().clone(), step % 500 < 200 && entries.len() < crowd);
+                if entries.is_empty() || random.u8(..10) < if growing { 8 } else { 2 } {
+                    let (key, place) = match random.u8(..4) {
+                        0 => (queue.park_aside(step), None),
+                        1 => (queue.push_front(waker, step), Some(0)),
+                        _ => (queue.push(waker, step), Some(line.len())),
+                    };
+                    place.into_iter().for_each(|place| line.insert(place, key));
+                    entries.push((key, step));
+                } else if random.u8(..4) == 0 {
+                    assert_eq!(queue.pop().is_some(), !line.is_empty());
+                    line.drain(..line.len().min(1));
+                } else {
+                    let (key, payload) = entries.swap_remove(random.usize(..entries.len()));
+                    assert_eq!(queue.remove(key), payload, "seed {seed}");
+                    line.retain(|other| *other != key);
+                }
+                assert_eq!(Vec::from_iter(queue.keys()), line, "seed {seed}");
+                assert!(!entries.is_empty() || queue.entries.len() <= IDLE_CAPACITY);
+            }
+        }
+    }
 }

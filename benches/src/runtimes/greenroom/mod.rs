@@ -13,16 +13,11 @@ use greenroom::task::JoinHandle;
 use crate::job::Job;
 use crate::measure::Report;
 
-/// A workload that none of these knows is shown as absent.
-const MODULES: &[Module] = &[os::run, sync::run, tasks::run, tcp::run];
-
-type Module = fn(&Runtime, Job) -> Option<Report>;
-
 pub fn run(job: Job) -> io::Result<Option<Report>> {
     let runtime = Runtime::builder().processors(job.processors).build()?;
     // Leaked, so that its threads can be watched after the sample.
     let runtime = Box::leak(Box::new(runtime));
-    Ok(MODULES.iter().find_map(|run| run(runtime, job)))
+    Ok([os::run, sync::run, tasks::run, tcp::run].iter().find_map(|run| run(runtime, job)))
 }
 
 fn start<T: Send + 'static>(

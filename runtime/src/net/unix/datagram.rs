@@ -64,7 +64,9 @@ impl UnixDatagram {
     /// As [`send`](Self::send), to any form of address.
     pub fn send_to_addr(&self, datagram: &[u8], address: &SocketAddr) -> io::Result<usize> {
         let (address, patience) = (to_kernel(address)?, self.0.patience(Direction::Write));
-        self.0.retry_with_pauses(patience, |socket| sys::socket::send_to(socket.as_fd(), datagram, &address))
+        self.0.retry_with_pauses(patience, |socket| {
+            sys::socket::send_to(socket.as_fd(), datagram, Some(&address))
+        })
     }
 
     /// Parks until there is a datagram. What does not fit in the buffer is lost.

@@ -4,7 +4,7 @@ use super::Stats;
 use super::backtrace::Stacks;
 use crate::identity::as_os_thread;
 use crate::scheduler::fiber::Fiber;
-use crate::scheduler::processor::Runnable;
+use crate::scheduler::processor::{Listing, Runnable};
 use crate::scheduler::record::{Awaited, Cause};
 use crate::scheduler::{Job, Kind, Scheduler, Site, take_injected};
 use crate::sys::clock;
@@ -76,7 +76,7 @@ impl Scheduler {
     pub(crate) fn dump(self: &Arc<Self>) -> Dump {
         let (stats, fibers) = (self.stats(), self.pool.fibers());
         let resident_stack_bytes = fibers.iter().map(|fiber| fiber.resident_bytes()).sum();
-        let (unstarted, queued) = self.queued_tasks();
+        let Listing { jobs: unstarted, fibers: queued } = self.queued_tasks();
         let mut tasks = snapshots(&fibers, &queued);
         let unstarted = unstarted.iter().filter(|job| !job.is_claimed());
         tasks.extend(
@@ -87,26 +87,23 @@ impl Scheduler {
         Dump { stats, resident_stack_bytes, tasks }
     }
 
-    /// The jobs that are queued to start, and the keys of the fibers that are queued to resume.
-    pub(super) fn queued_tasks(self: &Arc<Self>) -> (Vec<Arc<Job>>, HashSet<usize>) {
-        let (mut jobs, mut fibers) = (Vec::new(), HashSet::new());
-        let mut visit = |runnable: &Runnable| match runnable {
-            Runnable::Start(job) => jobs.push(Arc::clone(job)),
-            Runnable::Resume(fiber) => _ = fibers.insert(fiber.key),
-        };
+    pub(super) fn queued_tasks(self: &Arc<Self>) -> Listing {
+        let mut listing = Listing::default();
         // An injector cannot be looked into, so each entry goes round once.
         let spawned = take_injected(&self.spawned, |len| len).map(Runnable::Start);
         for runnable in spawned.chain(take_injected(&self.woken, |len| len).map(Runnable::Resume)) {
-            visit(&runnable);
+            listing.add(&runnable);
             match runnable {
                 Runnable::Start(job) => self.spawned.push(job),
                 Runnable::Resume(fiber) => self.woken.push(fiber),
             }
             self.notify_globally();
         }
-        self.processors.iter().for_each(|processor| processor.core.lock().for_each(&mut visit));
-        [&self.throttle.gate, &self.stackless].into_iter().for_each(|gate| gate.for_each(&mut visit));
-        (jobs, fibers)
+        self.processors.iter().for_each(|processor| processor.core.lock().list(&mut listing));
+        [&self.throttle.gate, &self.stackless]
+            .into_iter()
+            .for_each(|gate| gate.for_each(|held| listing.add(held)));
+        listing
     }
 }
 

@@ -250,7 +250,7 @@ fn start_report(scheduler: &Arc<Scheduler>, (kind, cycle): Finding) -> bool {
 fn tasks_at_the_cap(scheduler: &Arc<Scheduler>) -> Vec<TaskSnapshot> {
     let mut fibers = scheduler.pool.fibers();
     fibers.retain(|fiber| !fiber.is_parked() || fiber.record.parking().cause.awaited == Awaited::Admission);
-    let mut tasks = dump::snapshots(&fibers, &scheduler.queued_tasks().1);
+    let mut tasks = dump::snapshots(&fibers, &scheduler.queued_tasks().fibers);
     tasks.retain(|task| task.state != TaskState::Runnable);
     tasks
 }
