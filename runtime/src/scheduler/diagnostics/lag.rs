@@ -63,6 +63,7 @@ impl Lag {
     }
 
     #[cold]
+    #[inline(never)]
     fn sample(task: &Record) {
         task.time_wake(clock::now(), SAMPLING);
     }
@@ -80,6 +81,7 @@ impl Lag {
     }
 
     #[cold]
+    #[inline(never)]
     fn count(&mut self, woken_at: u64, weight: u8) {
         let micros = clock::now().saturating_sub(woken_at) / 1000;
         self.0.0[((u64::BITS - micros.leading_zeros()) as usize).min(BUCKETS - 1)] += u64::from(weight);
