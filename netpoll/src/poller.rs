@@ -9,7 +9,7 @@ use slab::Slab;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::*;
+use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -31,6 +31,8 @@ pub struct Poller {
     has_sources: AtomicBool,
     /// Written only under `driver`.
     polls: AtomicU64,
+    /// Threads that are registering or deregistering. Only a hint, so the model checks do not see it.
+    changing: AtomicUsize,
 }
 
 impl Poller {
@@ -49,6 +51,7 @@ impl Poller {
             sources: Mutex::new(Some(Slab::new())),
             has_sources: AtomicBool::new(false),
             polls: AtomicU64::new(0),
+            changing: AtomicUsize::new(0),
         }))
     }
 
@@ -83,6 +86,11 @@ impl Poller {
     /// Whether any descriptor is registered.
     pub fn has_sources(&self) -> bool {
         self.has_sources.load(Relaxed)
+    }
+
+    /// Whether some thread is registering or deregistering, and so may be blocked on the poller's locks.
+    pub fn is_changing(&self) -> bool {
+        self.changing.load(Relaxed) > 0
     }
 
     /// How many times it has called into epoll.
@@ -133,6 +141,13 @@ impl Poller {
             }
         }
         ends_wait
+    }
+
+    pub(crate) fn change<R>(&self, f: impl FnOnce(&Self) -> R) -> R {
+        self.changing.fetch_add(1, Relaxed);
+        let result = f(self);
+        self.changing.fetch_sub(1, Relaxed);
+        result
     }
 
     pub(crate) fn register(&self, fd: BorrowedFd<'_>, readiness: &Arc<Readiness>) -> io::Result<Token> {

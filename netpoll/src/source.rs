@@ -90,7 +90,8 @@ impl<T: AsFd> Source<T> {
         let mut registration = lock(&self.registration);
         if let Some((poller, token)) = registration.take() {
             if let Some(poller) = poller.upgrade() {
-                poller.deregister(self.get().as_fd(), token);
+                let fd = self.get().as_fd();
+                poller.change(|poller| poller.deregister(fd, token));
             }
             self.readiness.unwatch(&mut woken);
         }
@@ -102,7 +103,8 @@ impl<T: AsFd> Source<T> {
     fn register(&self, poller: &Arc<Poller>) -> io::Result<()> {
         let mut registration = lock(&self.registration);
         if !self.readiness.is_watched() {
-            let token = poller.register(self.get().as_fd(), &self.readiness)?;
+            let fd = self.get().as_fd();
+            let token = poller.change(|poller| poller.register(fd, &self.readiness))?;
             *registration = Some((Arc::downgrade(poller), token));
         }
         Ok(())

@@ -23,7 +23,7 @@ const SHORT_TIME_SLICE: Duration = Duration::from_micros(100);
 /// The time slice when a hand-off would start a thread. The kernel can charge any task a few
 /// milliseconds of its own work, such as freeing sockets.
 const FIRST_TIME_SLICE: Duration = Duration::from_millis(6);
-/// How long a block is put down to a lock whose holder waits for a core.
+/// How long a block is put down to the netpoller's locks, or to one whose holder waits for a core.
 const CONVOY_GRACE: Duration = Duration::from_millis(100);
 /// A blocked worker loses its processor after this even if nothing waits, so the monitor can sleep.
 const LONG_BLOCK: Duration = Duration::from_millis(10);
@@ -186,7 +186,7 @@ impl Watch {
         let stray = if suspect.in_slow_call {
             None
         } else {
-            let diagnosis = self.diagnose(scheduler, index, &suspect, now);
+            let diagnosis = self.diagnose(scheduler, poller, index, &suspect, now);
             if let Some(caught) = diagnosis
                 && !std::mem::replace(&mut self.sightings[index].counted, true)
             {
@@ -227,6 +227,7 @@ impl Watch {
     fn diagnose(
         &mut self,
         scheduler: &Scheduler,
+        poller: &Poller,
         index: usize,
         suspect: &Suspect,
         now: Instant,
@@ -250,7 +251,9 @@ impl Watch {
         };
         // Without `/proc`, or a descriptor to read it with, time alone has to tell.
         if age >= grace && !thread.is_runnable().unwrap_or(age < LONG_BLOCK || used >= slice) {
-            let in_convoy = !alert && age < CONVOY_GRACE && may_wait_for_preempted(scheduler, thread);
+            let in_convoy = !alert
+                && age < CONVOY_GRACE
+                && (poller.is_changing() || may_wait_for_preempted(scheduler, thread));
             self.flood = alert.then_some((suspect.site, now + FLOOD_SPAN));
             return (!in_convoy).then_some(Stray::Blocked);
         }
