@@ -9,6 +9,7 @@ use super::fiber::{Exit, Ready};
 use super::idle::Seat;
 use super::job::{Job, Site};
 use super::reclaim::shrink_if_sparse;
+use super::record::Awaited;
 use super::timers::Timers;
 use crate::sys::Lock;
 use std::collections::{HashSet, VecDeque};
@@ -39,6 +40,14 @@ impl Runnable {
             Self::Start(job) => job.site(),
             Self::Resume(fiber) => fiber.site(),
         }
+    }
+
+    pub(super) fn waited_for_lock(&self) -> bool {
+        let Self::Resume(fiber) = self else { return false };
+        matches!(
+            fiber.record.parking().cause.awaited,
+            Awaited::Mutex | Awaited::ReadLock | Awaited::WriteLock
+        )
     }
 
     /// Whether it is a second entry for a job that has started.

@@ -26,9 +26,10 @@ const SEARCH_ROUNDS: usize = 6;
 const LONG_QUEUE: usize = 32;
 /// How long a searcher sleeps when there is work, but none worth stealing.
 const NAP: Duration = Duration::from_micros(100);
-/// After this many thefts in a row that were over within a pause, a searcher naps too. Such tasks mostly
-/// wait for a lock that their victim keeps taking, and each visit slows it.
+/// After this many thefts in a row that were over within a pause, a searcher naps too.
 const MAX_FUTILE_THEFTS: u8 = 4;
+/// In place of the pause, for a task that waited for a lock. Contending for it slows the victim too.
+const WORTHWHILE_AT_LOCK: Duration = Duration::from_micros(10);
 /// The most that one round of chores takes from each injector.
 const INJECTED_BATCH: usize = 64;
 
@@ -42,7 +43,8 @@ pub(super) struct Loop {
     sightings: Vec<Option<Progress>>,
     /// This search has left a queue to its own processor.
     declined: bool,
-    last_theft: Option<Instant>,
+    /// If it searches again before this, its last theft was futile.
+    futile_until: Option<Instant>,
     futile_thefts: u8,
 }
 
@@ -89,7 +91,7 @@ impl Loop {
             worker,
             searching: true,
             declined: false,
-            last_theft: None,
+            futile_until: None,
             futile_thefts: 0,
             last_poll: Instant::now(),
             woken: Vec::new(),
@@ -190,7 +192,7 @@ impl Loop {
         if !self.searching {
             return None;
         }
-        let was_futile = self.last_theft.take().is_some_and(|time| time.elapsed() < SEARCH_PAUSE);
+        let was_futile = self.futile_until.take().is_some_and(|time| Instant::now() < time);
         self.futile_thefts = if was_futile { self.futile_thefts.saturating_add(1) } else { 0 };
         if self.futile_thefts >= MAX_FUTILE_THEFTS {
             self.nap()?;
@@ -247,7 +249,9 @@ impl Loop {
                 timeline::note(|| Event::Steal { from: index });
                 self.worker.last_processor().core.lock().take_loot(&mut self.loot);
                 if let Some(runnable) = self.pick() {
-                    self.last_theft = Some(Instant::now());
+                    let worthwhile =
+                        if runnable.waited_for_lock() { WORTHWHILE_AT_LOCK } else { SEARCH_PAUSE };
+                    self.futile_until = Some(Instant::now() + worthwhile);
                     return Some(runnable);
                 }
             }
