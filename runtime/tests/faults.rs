@@ -29,7 +29,7 @@ fn with_spare_descriptors<T>(spare: usize, f: impl FnOnce() -> T) -> T {
 #[track_caller]
 fn assert_out_of_descriptors<T>(outcome: io::Result<T>) {
     let error = outcome.err().expect("it needs a descriptor");
-    assert!(error.to_string().contains("Too many open files"), "{error}");
+    assert!(error.to_string().contains("os error 24"), "{error}");
 }
 
 fn pattern(length: usize) -> Vec<u8> {
@@ -96,8 +96,11 @@ fn with_no_descriptor_left_opening_fails_and_all_else_carries_on() {
 #[test]
 fn a_child_process_is_waited_for_with_no_descriptor_left() {
     isolated(|| {
-        let status =
-            runtime(1).block_on(|| with_spare_descriptors(0, || Command::new("sleep").arg("0.05").status()));
+        let status = runtime(1).block_on(|| {
+            // musl needs descriptors to start one.
+            let mut child = Command::new("sleep").arg("0.2").spawn()?;
+            with_spare_descriptors(0, || child.wait())
+        });
         assert!(status.unwrap().success());
     });
 }

@@ -163,7 +163,7 @@ fn a_runtime_that_cannot_start_says_why_and_a_later_one_can() {
         let descriptors = open_descriptors();
         // The limit is on numbers, and inherited descriptors can have any. This leaves room for one.
         let error = with_limit(libc::RLIMIT_NOFILE, 4, build).unwrap_err().to_string();
-        assert!(error.contains("netpoller") && error.contains("Too many open files"), "{error}");
+        assert!(error.contains("netpoller") && error.contains("os error 24"), "{error}");
         assert_eq!(open_descriptors(), descriptors);
         assert_serves(&build().unwrap());
     });

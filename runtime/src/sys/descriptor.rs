@@ -7,6 +7,26 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 /// The kernel refuses more slices than this in one call.
 pub(crate) const MAX_SLICES: usize = libc::UIO_MAXIOV as usize;
+#[cfg(target_env = "gnu")]
+use libc as vectored;
+
+/// musl has these only from 1.2.5.
+#[cfg(not(target_env = "gnu"))]
+mod vectored {
+    use libc::{c_int, c_long, iovec};
+
+    macro_rules! calls {
+        ($($name:ident: $number:ident),*) => {$(
+            pub(super) unsafe fn $name(fd: c_int, slices: *const iovec, count: c_int, at: i64, flags: c_int) -> c_long {
+                let (low, high) = (at as c_long, (at >> 32) as c_long);
+                // SAFETY: the caller's promise, as for the C function.
+                unsafe { libc::syscall(libc::$number, fd, slices, count as c_long, low, high, flags) }
+            }
+        )*};
+    }
+    calls!(preadv2: SYS_preadv2, pwritev2: SYS_pwritev2);
+}
+
 /// As an offset: wherever the descriptor stands.
 pub(crate) const HERE: i64 = -1;
 
@@ -21,7 +41,7 @@ pub(crate) fn read(
 ) -> io::Result<usize> {
     let count = buffers.len().min(MAX_SLICES) as c_int;
     // SAFETY: an `IoSliceMut` is laid out as an `iovec`, and describes memory that we may write.
-    Ok(check(unsafe { libc::preadv2(fd.as_raw_fd(), buffers.as_ptr().cast(), count, offset, flags) })?
+    Ok(check(unsafe { vectored::preadv2(fd.as_raw_fd(), buffers.as_ptr().cast(), count, offset, flags) })?
         as usize)
 }
 
@@ -29,7 +49,7 @@ pub(crate) fn read(
 pub(crate) fn write(fd: BorrowedFd<'_>, buffers: &[IoSlice<'_>], flags: c_int) -> io::Result<usize> {
     let count = buffers.len().min(MAX_SLICES) as c_int;
     // SAFETY: an `IoSlice` is laid out as an `iovec`, and the kernel only reads.
-    Ok(check(unsafe { libc::pwritev2(fd.as_raw_fd(), buffers.as_ptr().cast(), count, HERE, flags) })?
+    Ok(check(unsafe { vectored::pwritev2(fd.as_raw_fd(), buffers.as_ptr().cast(), count, HERE, flags) })?
         as usize)
 }
 
