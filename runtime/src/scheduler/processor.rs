@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 /// Picks between rounds of chores: timers, the injectors and the netpoller.
 const PICKS_PER_CHORES: u32 = 64;
-/// Picks in a row from the next-task slot, before the queues get a turn.
+/// Picks in a row from the next-task slots, before the queues get a turn.
 const MAX_STREAK: u32 = 32;
 /// How often a chain of joins may begin its streak afresh while only its own tree is queued.
 const MAX_EXTENSIONS: u8 = 24;
@@ -179,7 +179,7 @@ impl Core {
         self.slices += 1;
     }
 
-    /// Entries outside the next-task slot. Their arrival has called an idle processor.
+    /// Entries outside the next-task slots. Their arrival has called an idle processor.
     #[inline]
     pub(super) fn queued(&self) -> usize {
         self.events.len() + self.queue.len()
