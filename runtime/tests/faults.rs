@@ -29,7 +29,7 @@ fn with_spare_descriptors<T>(spare: usize, f: impl FnOnce() -> T) -> T {
 #[track_caller]
 fn assert_out_of_descriptors<T>(outcome: io::Result<T>) {
     let error = outcome.err().expect("it needs a descriptor");
-    assert!(error.to_string().contains("os error 24"), "{error}");
+    assert!(error.to_string().contains(&io::Error::from_raw_os_error(libc::EMFILE).to_string()), "{error}");
 }
 
 fn pattern(length: usize) -> Vec<u8> {
@@ -97,9 +97,14 @@ fn with_no_descriptor_left_opening_fails_and_all_else_carries_on() {
 fn a_child_process_is_waited_for_with_no_descriptor_left() {
     isolated(|| {
         let status = runtime(1).block_on(|| {
-            // musl needs descriptors to start one.
-            let mut child = Command::new("sleep").arg("0.2").spawn()?;
-            with_spare_descriptors(0, || child.wait())
+            let mut command = Command::new("sleep");
+            command.arg("0.05");
+            if cfg!(target_env = "musl") {
+                // musl needs descriptors to start one.
+                let mut child = command.spawn()?;
+                return with_spare_descriptors(0, || child.wait());
+            }
+            with_spare_descriptors(0, || command.status())
         });
         assert!(status.unwrap().success());
     });

@@ -163,7 +163,8 @@ fn a_runtime_that_cannot_start_says_why_and_a_later_one_can() {
         let descriptors = open_descriptors();
         // The limit is on numbers, and inherited descriptors can have any. This leaves room for one.
         let error = with_limit(libc::RLIMIT_NOFILE, 4, build).unwrap_err().to_string();
-        assert!(error.contains("netpoller") && error.contains("os error 24"), "{error}");
+        let cause = std::io::Error::from_raw_os_error(libc::EMFILE).to_string();
+        assert!(error.contains("netpoller") && error.contains(&cause), "{error}");
         assert_eq!(open_descriptors(), descriptors);
         assert_serves(&build().unwrap());
     });

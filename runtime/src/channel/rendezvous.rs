@@ -142,10 +142,11 @@ impl<T> Rendezvous<T> {
             waiter.waker(),
             Party { bidder: Bidder::Plain, holds: Holds::Message(message) },
         );
-        let (limit, withdraw) = (limit.on(End::Send.awaited().at(self)), || {
+        let limit = limit.on(End::Send.awaited().at(self));
+        let withdraw = || {
             // Its message is dropped after the lock.
             let _party = self.state.lock().lines[SENDERS].remove(key);
-        });
+        };
         loop {
             let parked = waiter.in_line(
                 withdraw,

@@ -247,6 +247,7 @@ impl Ready {
                 }
             }
             // Only now that both the stack and the thread pointer have left it may another thread have it.
+            // The worker's calls may use thread-locals, so they must never be inlined here.
             match exit {
                 Exit::Parked => self.park().unwrap_or_else(|woken| worker.requeue_woken(woken)),
                 Exit::Yielded => worker.requeue_yielded(self),
