@@ -39,8 +39,11 @@ pub(super) fn donate(glibc: &Glibc, stacks: &Arc<Stacks>) -> io::Result<Identity
 fn donate_once(glibc: &Glibc, stack: Stack, id: i32) -> io::Result<Identity> {
     let address = header_of(&stack) as usize;
     assert!(address - declared_bytes() >= stack.guard().end, "the stack is too small for an identity");
-    // SAFETY: the stack is ours and zeroed, which is a valid header.
-    let header = unsafe { &*header_of(&stack) };
+    // SAFETY: the stack is ours, and all zeroes is a valid header.
+    let header = unsafe {
+        header_of(&stack).cast_mut().write_bytes(0, 1);
+        &*header_of(&stack)
+    };
     header.alive.store(1, Relaxed);
 
     let mut attributes = Attributes::detached();

@@ -171,7 +171,7 @@ unsafe fn function<F>(name: &CStr) -> Option<F> {
     Some(unsafe { std::mem::transmute_copy(&symbol::<c_void>(name)?) })
 }
 
-fn symbol<T>(name: &CStr) -> Option<NonNull<T>> {
+pub(super) fn symbol<T>(name: &CStr) -> Option<NonNull<T>> {
     // SAFETY: the name ends in a zero byte.
     NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.cast())
 }

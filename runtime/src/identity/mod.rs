@@ -12,34 +12,40 @@
 //! | the donor's frames     |  <- kept intact for `retire`
 //! | the task's stack       |
 //! ~                        ~
-//! | guard page             |
+//! | guard                  |
 //! ```
 //!
 //! One stack frame must see one thread pointer, because the compiler caches the addresses of
-//! thread-locals. So a frame that swaps only calls functions that cannot be inlined.
+//! thread-locals. Only `switch.rs` and `carrier::call_under` change it.
 
 mod arch;
+mod carrier;
 mod copy;
 mod donate;
 mod fork;
 mod glibc;
 mod ids;
+mod malloc_cache;
 mod retire;
 mod self_test;
 mod setxid;
+mod switch;
 
+pub use carrier::as_os_thread;
+pub(crate) use carrier::{Carrier, as_carrier};
 pub(crate) use retire::Retirement;
+pub(crate) use switch::Context;
 
 use crate::sys::stack::{Stack, Stacks};
 use crate::sys::thread::{self, KernelThread};
 use copy::Template;
 use glibc::Glibc;
+use std::cell::Cell;
+use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::*};
 use std::sync::{Arc, OnceLock};
-use std::{hint, io};
 
 /// Marks an rseq area as not registered, so that `sched_getcpu` asks the kernel.
 const RSEQ_UNREGISTERED: i32 = -2;
@@ -68,7 +74,8 @@ impl Factory {
     pub(crate) fn get() -> io::Result<Option<&'static Self>> {
         static FACTORY: OnceLock<Option<Factory>> = OnceLock::new();
         static STARTING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-        let _starting = STARTING.lock();
+        // A forked child may have inherited the lock as held.
+        let _starting = FACTORY.get().is_none().then(|| STARTING.lock());
         if let Some(factory) = FACTORY.get() {
             return Ok(factory.as_ref());
         }
@@ -91,9 +98,11 @@ impl Factory {
         let factory = Self { glibc, template: Template::new(glibc)? };
         setxid::wrap_handler()?;
         let sample = factory.make(&Stacks::new(stack_bytes(0)))?;
-        let failed =
-            || io::Error::new(io::ErrorKind::Unsupported, "thread identities failed their self-test");
-        self_test::passes(&sample).then_some(factory).ok_or_else(failed)
+        if !self_test::passes(&sample) {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "thread identities failed their self-test"));
+        }
+        malloc_cache::discover(&factory.make(&Stacks::new(stack_bytes(0)))?);
+        Ok(factory)
     }
 
     /// Whether `make` starts a thread, which is gone when it returns.
@@ -127,6 +136,9 @@ pub(crate) struct Identity {
     header: *const Header,
     pointer: usize,
     carrier: *mut usize,
+    malloc_cache: Option<malloc_cache::Slot>,
+    /// Its stack pointer, while it is suspended.
+    suspended_at: Cell<usize>,
     /// The bottom of the donor's frames.
     frames: usize,
     id: i32,
@@ -143,7 +155,16 @@ impl Identity {
         // SAFETY: the caller's promise.
         let Header { pointer, donor_frames, .. } = unsafe { &*header };
         let (pointer, frames) = (pointer.load(Relaxed), donor_frames.load(Relaxed));
-        Self { stack: ManuallyDrop::new(stack), header, pointer, carrier: glibc.carrier(pointer), frames, id }
+        Self {
+            stack: ManuallyDrop::new(stack),
+            header,
+            pointer,
+            carrier: glibc.carrier(pointer),
+            malloc_cache: malloc_cache::Slot::of(pointer),
+            suspended_at: Cell::new(0),
+            frames,
+            id,
+        }
     }
 
     #[inline(always)]
@@ -152,18 +173,9 @@ impl Identity {
         unsafe { &*self.header }
     }
 
-    /// What lies below the donor's frames, guard page included.
-    pub(crate) fn free_stack(&self) -> Range<usize> {
-        self.stack.guard().start..self.frames & !15
-    }
-
     /// All of its stack, with the identity at the top.
     pub(crate) fn memory(&self) -> Range<usize> {
         self.stack.guard().end..self.stack.top()
-    }
-
-    pub(crate) fn guard(&self) -> Range<usize> {
-        self.stack.guard()
     }
 
     /// Starts to fetch what a task that begins here touches first. A stack that has lain unused is
@@ -174,107 +186,16 @@ impl Identity {
         let thread_locals = (self.pointer - 640..=self.pointer).step_by(64);
         frames.chain(thread_locals).chain([self.carrier.addr()]).for_each(crate::sys::prefetch);
     }
-
-    /// Makes this the calling thread's identity, in place of `carrier` or of another identity.
-    ///
-    /// # Safety
-    /// No other thread may be under it, and the calling frame must not use a thread-local.
-    #[inline(always)]
-    pub(crate) unsafe fn enter(&self, carrier: Carrier) {
-        // SAFETY: the control block is ours; the rest is the caller's promise.
-        unsafe {
-            self.carrier.write_volatile(carrier.0);
-            arch::set_thread_pointer(self.pointer);
-        }
-    }
 }
 
 fn header_of(stack: &Stack) -> *const Header {
     (stack.top() - size_of::<Header>()) as _
 }
 
-/// An OS thread's own identity.
-#[derive(Clone, Copy)]
-pub(crate) struct Carrier(usize);
-
-impl Carrier {
-    /// The caller's carrier, if it is under an identity. Uses no thread-local, so a signal handler
-    /// may ask. After `fork` and while retiring, an identity has a real id and is its own carrier.
-    #[inline(always)]
-    pub(crate) fn beneath() -> Option<Self> {
-        let (glibc, pointer) = (GLIBC.get()?, arch::thread_pointer());
-        // SAFETY: every thread has a control block.
-        unsafe {
-            (glibc.id(pointer).read_volatile() >= ids::FIRST)
-                .then(|| Self(glibc.carrier(pointer).read_volatile()))
-        }
-    }
-
-    /// The caller must not be under an identity.
-    #[inline(always)]
-    pub(crate) fn current() -> Self {
-        Self(arch::thread_pointer())
-    }
-
-    /// # Safety
-    /// It must be the calling thread's, and the calling frame must not use a thread-local.
-    #[inline(always)]
-    pub(crate) unsafe fn enter(self) {
-        // SAFETY: the caller's promise.
-        unsafe { arch::set_thread_pointer(self.0) }
-    }
-}
-
-/// Runs `f` as the OS thread that carries this task, with that thread's own thread-locals.
-///
-/// A task has a [thread identity](crate#thread-identities) of its own, which the kernel does not
-/// know. So calls that ask the kernel about `pthread_self()` fail in a task, and work in here:
-/// `pthread_getaffinity_np`, `pthread_getattr_np`, and priority-inheritance and robust mutexes
-/// (unlock them before `f` returns). `f` stays on one thread; if it waits, it blocks that thread.
-/// Outside a task this only calls `f`.
-///
-/// ```
-/// greenroom::spawn(|| {
-///     let task = std::thread::current().id();
-///     assert_ne!(greenroom::as_os_thread(|| std::thread::current().id()), task);
-/// }).join().unwrap();
-/// ```
-///
-/// To Rust that is another thread, so nothing that belongs to one thread may cross:
-///
-/// ```compile_fail,E0277
-/// let lock = greenroom::as_os_thread(|| std::io::stdout().lock());
-/// ```
-pub fn as_os_thread<R: Send>(f: impl FnOnce() -> R + Send) -> R {
-    // A panic is counted in a thread-local, so it must end under the identity that it began under.
-    // SAFETY: `f` and its outcome are `Send`, and no panic gets out.
-    let outcome = unsafe { as_carrier(|| panic::catch_unwind(AssertUnwindSafe(f))) };
-    outcome.unwrap_or_else(|payload| panic::resume_unwind(payload))
-}
-
-/// Runs `f` under the carrier, if there is one. It neither allocates nor uses a thread-local, so an
-/// allocator or a signal handler may call it, with or without a runtime.
-///
-/// # Safety
-/// `f` must not unwind, and it must be sound to run it on another thread while this one waits.
-#[inline]
-pub(crate) unsafe fn as_carrier<R>(f: impl FnOnce() -> R) -> R {
-    /// This frame sees two thread pointers, so none of `f` may be inlined into it.
-    #[inline(never)]
-    fn swap_around(carrier: Carrier, f: &mut dyn FnMut()) {
-        let (own, f) = (arch::thread_pointer(), hint::black_box(f));
-        // SAFETY: the carrier's own frames are suspended beneath ours, so to Rust this is a call on
-        // another thread. Under the carrier nothing can suspend this task.
-        unsafe { carrier.enter() };
-        f();
-        // SAFETY: this is the identity that we came in under.
-        unsafe { arch::set_thread_pointer(own) };
-    }
-
-    let Some(carrier) = Carrier::beneath() else { return f() };
-    let (mut f, mut result) = (Some(f), None);
-    swap_around(carrier, &mut || result = f.take().map(|f| f()));
-    result.expect("the closure was called")
+/// Gives the calling thread the floating-point modes that a program starts with.
+#[inline(always)]
+pub(crate) fn reset_float_modes() {
+    arch::reset_float_modes();
 }
 
 /// Waits for a thread that has already run its last instruction.

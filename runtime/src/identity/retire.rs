@@ -43,7 +43,8 @@ impl Identity {
         let frames = header.donor_frames.load(Relaxed);
         // SAFETY: the donor's frames are intact; the rest is the caller's promise.
         let result = unsafe {
-            arch::reenter(CLONE_FLAGS, frames, self.pointer, glibc.id(self.pointer), &header.alive)
+            self.malloc_cache.iter().for_each(|slot| slot.take_back());
+            arch::reenter(CLONE_FLAGS as usize, frames, glibc.id(self.pointer), &header.alive, self.pointer)
         };
         if result > 0 {
             return Ok(Retirement { identity: self, thread: KernelThread(result as _) });

@@ -23,7 +23,8 @@ struct Observed {
 pub(super) fn passes(identity: &Identity) -> bool {
     let (mut outside, mut inside) = (Observed::default(), Observed::default());
     observe(&mut outside);
-    observe_under(identity, &mut inside);
+    // SAFETY: the identity is new, so no other thread has it.
+    unsafe { identity.call(&Carrier::current(), &mut || observe(&mut inside)) };
     let own_memory = identity.memory();
     inside.probe == INITIAL
         && inside.probe_address != outside.probe_address
@@ -31,16 +32,6 @@ pub(super) fn passes(identity: &Identity) -> bool {
         && own_memory.contains(&inside.pthread)
         && inside.knows_its_carrier
         && !outside.knows_its_carrier
-}
-
-#[inline(never)]
-fn observe_under(identity: &Identity, observed: &mut Observed) {
-    let carrier = Carrier::current();
-    // SAFETY: the identity is new, so no other thread has it, and this frame uses no thread-local.
-    unsafe { identity.enter(carrier) };
-    observe(observed);
-    // SAFETY: as above.
-    unsafe { carrier.enter() };
 }
 
 #[inline(never)]

@@ -1,15 +1,15 @@
 //! A fiber from the inside: running its tasks, and parking or yielding on their behalf.
 
 use super::diagnostics::timeline::{self, Event};
-use super::fiber::{Exit, Fiber, INSPECTION, Inspection};
+use super::fiber::{Exit, Fiber};
 use super::job::{CleanUp, Fate, Job};
 use super::record::{Cause, Record};
-use super::worker::{Successor, Worker};
+use super::switch::Switch;
+use super::worker::Worker;
 use super::{Phase, Scheduler, dedicated};
+use crate::identity::reset_float_modes;
 use crate::sys::{Defer, clock};
-use corosensei::Yielder;
 use std::cell::Cell;
-use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,9 +29,6 @@ pub(crate) struct Active<'a> {
     /// These two are reached through `shared` too, but every switch uses them.
     fiber: &'a Fiber,
     home: &'a Scheduler,
-    /// `None` for a task that has a thread of its own.
-    yielder: Option<&'a Yielder<*const Worker, Exit>>,
-    pub(super) guard: Range<usize>,
     errno: *mut libc::c_int,
     /// Changes at each switch.
     worker: Cell<*const Worker>,
@@ -44,12 +41,7 @@ pub(crate) struct Active<'a> {
 }
 
 impl<'a> Active<'a> {
-    pub(super) fn new(
-        fiber: &'a Arc<Fiber>,
-        yielder: Option<&'a Yielder<*const Worker, Exit>>,
-        guard: Range<usize>,
-        worker: *const Worker,
-    ) -> Self {
+    pub(super) fn new(fiber: &'a Arc<Fiber>, worker: *const Worker) -> Self {
         // SAFETY: the call has no preconditions. It runs under the fiber's identity.
         let errno = unsafe { libc::__errno_location() };
         let (worker, budget, (job, blocking, at_task_end)) =
@@ -58,8 +50,6 @@ impl<'a> Active<'a> {
             shared: fiber,
             fiber,
             home: &fiber.home,
-            yielder,
-            guard,
             errno,
             worker,
             job,
@@ -83,62 +73,39 @@ impl Active<'_> {
         ACTIVE.set(ptr::null());
     }
 
-    /// The body of a fiber's coroutine.
-    pub(super) fn serve(
-        fiber: &Arc<Fiber>,
-        yielder: &Yielder<*const Worker, Exit>,
-        guard: Range<usize>,
-        worker: *const Worker,
-    ) -> ! {
-        let this = Active::new(fiber, Some(yielder), guard, worker);
+    /// All that a fiber's stack ever runs.
+    pub(super) fn serve(fiber: &Arc<Fiber>, worker: *const Worker) -> ! {
+        let this = Active::new(fiber, worker);
         ACTIVE.set(ptr::from_ref(&this).cast());
         loop {
             let mut next = this.with_worker(|worker| worker.starting.take());
             while let Some(job) = next {
                 let ran = this.run(job);
+                reset_float_modes();
                 next = this.with_worker(|worker| worker.after_finish(fiber, ran));
             }
             this.job.set(None);
             drop(fiber.job.lock().take());
-            this.suspend(yielder, Exit::Finished);
+            this.suspend(this.with_worker(|worker| worker.stage.prepare(Exit::Finished, worker.successor.take())));
         }
     }
 
     /// Runs one task on the calling thread, which is its own.
     pub(super) fn run_dedicated(fiber: &Arc<Fiber>, worker: &Worker, job: Arc<Job>) {
-        let this = Active::new(fiber, None, super::overflow::watch_this_thread(), worker);
+        let this = Active::new(fiber, worker);
         ACTIVE.set(ptr::from_ref(&this).cast());
         let _clear = Defer(Self::forget);
         this.run(job);
     }
 
-    /// While it is suspended, code may run under its identity: the trampoline's, or its destructors.
+    /// While it is suspended, code may run under its identity: its destructors, or the end of a switch.
     /// That code must not take itself for the task, whose `worker` is stale.
     #[inline(always)]
-    fn suspend(&self, yielder: &Yielder<*const Worker, Exit>, exit: Exit) {
+    fn suspend(&self, switch: Switch) {
         ACTIVE.set(ptr::null());
-        let mut message = yielder.suspend(exit);
-        if message.addr() & INSPECTION != 0 {
-            message = Self::answer_inspections(yielder, message);
-        }
-        self.worker.set(message);
+        // SAFETY: this is the worker that resumed us.
+        self.worker.set(unsafe { switch.make(self.worker.get()) });
         ACTIVE.set(ptr::from_ref(self).cast());
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn answer_inspections(
-        yielder: &Yielder<*const Worker, Exit>,
-        mut message: *const Worker,
-    ) -> *const Worker {
-        while message.addr() & INSPECTION != 0 {
-            let inspection =
-                message.map_addr(|address| address & !INSPECTION).cast::<Inspection<'_>>().cast_mut();
-            // SAFETY: `call_above_stack` lends its closure until we suspend again.
-            yielder.on_parent_stack(unsafe { &mut **inspection });
-            message = yielder.suspend(Exit::Parked);
-        }
-        message
     }
 
     /// Notes that task code is about to run.
@@ -219,7 +186,7 @@ impl Active<'_> {
     /// `f` must not switch, so it must run no user code.
     #[inline(always)]
     pub(super) fn with_worker<R>(&self, f: impl FnOnce(&Worker) -> R) -> R {
-        // SAFETY: this is the worker that resumed us, and it waits in `Ready::run` until we switch.
+        // SAFETY: this is the worker that resumed us, and it waits in `Worker::run` until we switch.
         f(unsafe { &*self.worker.get() })
     }
 
@@ -277,8 +244,8 @@ impl Active<'_> {
         self.keeping_errno(
             #[inline(always)]
             || {
-                if let Some(yielder) = self.leave(exit) {
-                    self.suspend(yielder, exit);
+                if let Some(switch) = self.leave(exit) {
+                    self.suspend(switch);
                 }
                 self.begin_slice();
             },
@@ -287,13 +254,12 @@ impl Active<'_> {
 
     /// Returns the way out, unless the task is to run on.
     #[inline(never)]
-    fn leave(&self, exit: Exit) -> Option<&Yielder<*const Worker, Exit>> {
-        let Some(yielder) = self.yielder else {
+    fn leave(&self, exit: Exit) -> Option<Switch> {
+        if self.fiber.own_thread.is_some() {
             self.block(exit);
             return None;
-        };
-        (self.with_worker(|worker| worker.choose_successor(exit, self.record())) == Successor::Switch)
-            .then_some(yielder)
+        }
+        self.with_worker(|worker| worker.choose_successor(exit, self.record()))
     }
 
     #[cold]

@@ -4,7 +4,7 @@
 //! The runtime's own workers still fire the timers and drive the netpoller, so waits, cancellation
 //! and shutdown need no second implementation.
 
-use super::Scheduler;
+use super::{Scheduler, crash};
 use super::active::Active;
 use super::diagnostics::timeline::{self, Event};
 use super::fiber::{Exit, Fiber};
@@ -36,7 +36,7 @@ impl Scheduler {
             let fiber = home
                 .pool
                 .register(|key| Fiber::dedicated(Arc::clone(&home), job.stack_size(), key), Arc::clone);
-            Active::run_dedicated(&fiber, &worker, job);
+            crash::watching(&worker, || Active::run_dedicated(&fiber, &worker, job));
             timeline::note(|| Event::Run(None));
             home.threads.announce_leaving(Role::Worker, worker.seat.thread);
             home.pool.unregister(fiber.key);

@@ -12,6 +12,7 @@
 
 mod active;
 mod admission;
+mod crash;
 mod dedicated;
 pub(crate) mod diagnostics;
 mod fiber;
@@ -22,7 +23,6 @@ mod job;
 #[cfg(all(test, loom))]
 mod models;
 mod monitor;
-mod overflow;
 mod park_state;
 mod pool;
 mod processor;
@@ -31,7 +31,7 @@ mod record;
 mod retake;
 mod search;
 mod shutdown;
-
+mod switch;
 mod threads;
 mod throttle;
 mod timers;
@@ -123,7 +123,7 @@ impl Scheduler {
     pub(crate) fn start(config: Config) -> io::Result<Arc<Self>> {
         crate::sys::library::stay_loaded();
         let pool = Pool::new(if config.thread_per_task { None } else { Factory::get()? }, config.stack_size);
-        overflow::install_handlers();
+        crash::install_handlers();
         clock::now();
         let poller = Poller::new()
             .map_err(|error| io::Error::new(error.kind(), format!("cannot open the netpoller: {error}")))?;
@@ -276,10 +276,14 @@ impl Scheduler {
             return Ok(false);
         };
         let scheduler = Arc::clone(self);
-        let started = sys::thread::spawn(c"greenroom", move || {
-            overflow::watch_worker(&scheduler, || search::run(Arc::clone(&scheduler), poller, processor));
-        });
+        let stack_size = self.worker_stack_size();
+        let started = sys::thread::spawn_with_stack(c"greenroom", stack_size, move || search::run(scheduler, poller, processor));
         started.inspect_err(|_| self.threads.release(Role::Worker)).map(|()| true)
+    }
+
+    /// `as_os_thread` runs a task's code there, and it should have what a std thread has.
+    fn worker_stack_size(&self) -> usize {
+        self.config.stack_size.max(2 << 20)
     }
 
     /// Whether a searcher would find a task, next-task slots aside.

@@ -143,16 +143,6 @@ impl Pool {
         self.register.lock().iter().filter_map(|(_, fiber)| fiber.clone()).collect()
     }
 
-    /// Does not allocate, so a signal handler may call it.
-    pub(super) fn find(&self, wanted: impl Fn(&Fiber) -> bool) -> Option<Arc<Fiber>> {
-        self.register
-            .lock()
-            .iter()
-            .filter_map(|(_, fiber)| fiber.as_ref())
-            .find(|fiber| wanted(fiber))
-            .cloned()
-    }
-
     /// What `examine`, which must be quick, makes of those with these keys. `None` if the keys are past the last.
     pub(super) fn examine<T>(
         &self,

@@ -7,7 +7,7 @@ use super::job::contain_panic;
 use super::processor::{Core, Loot, Runnable};
 use super::threads::Role;
 use super::worker::Worker;
-use super::{Scheduler, take_injected};
+use super::{Scheduler, crash, take_injected};
 use crate::sys::clock::{self, earlier};
 use greenroom_netpoll::Poller;
 use std::hint;
@@ -74,9 +74,11 @@ fn is_worth_stealing(victim: &Core, before: Option<Progress>) -> bool {
 /// The body of a worker thread, which starts out searching.
 pub(super) fn run(scheduler: Arc<Scheduler>, poller: Arc<Poller>, processor: usize) {
     let mut this = Loop::new(Worker::install(scheduler, poller, processor));
-    while let Some(runnable) = this.next_task() {
-        this.worker.execute(runnable);
-    }
+    crash::watching(&Rc::clone(&this.worker), || {
+        while let Some(runnable) = this.next_task() {
+            this.worker.execute(runnable);
+        }
+    });
     let Worker { scheduler, seat, .. } = &*this.worker;
     scheduler.threads.announce_leaving(Role::Worker, seat.thread);
     scheduler.idle.monitor.unpark();

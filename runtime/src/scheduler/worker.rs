@@ -9,6 +9,7 @@ use super::idle::{Seat, Stray};
 use super::job::Job;
 use super::processor::{Activity, Core, Processor, Runnable};
 use super::record::{Record, Stamp};
+use super::switch::{Stage, Switch};
 use super::{Scheduler, Shortage};
 use crate::sys::{LockGuard, clock};
 use greenroom_netpoll::Poller;
@@ -35,20 +36,13 @@ pub(crate) struct Worker {
     pub(super) stamp: Cell<Stamp>,
     /// Set while it wakes tasks for timers and sockets.
     pub(super) dispatching: Cell<bool>,
+    pub(super) stage: Stage,
     /// The fiber to switch to, chosen by the one that is stopping.
     pub(super) successor: Cell<Option<Ready>>,
     /// The job for the spare fiber that runs next.
     pub(super) starting: Cell<Option<Arc<Job>>>,
     /// A job that was picked, but that only the worker's own loop can start.
     pub(super) deferred: Cell<Option<Arc<Job>>>,
-}
-
-#[derive(PartialEq, Eq)]
-pub(super) enum Successor {
-    /// A yield with nobody to yield to.
-    Stay,
-    /// To `Worker::successor`, or else to the worker's own loop.
-    Switch,
 }
 
 /// How the calling code stands to the worker beneath it.
@@ -76,6 +70,7 @@ impl Worker {
             processor: Cell::new(processor),
             clock: Cell::new(now),
             dispatching: Cell::new(false),
+            stage: Stage::for_this_thread(),
             successor: Cell::new(None),
             starting: Cell::new(None),
             deferred: Cell::new(None),
@@ -201,38 +196,37 @@ impl Worker {
         }
     }
 
-    /// Picks what runs after a task that parks or yields.
+    /// Picks what runs after a task that parks or yields. `None` for a yield with nobody to yield to.
     #[inline(always)]
-    pub(super) fn choose_successor(&self, exit: Exit, task: &Record) -> Successor {
+    pub(super) fn choose_successor(&self, exit: Exit, task: &Record) -> Option<Switch> {
         let mut core = self.last_processor().core.lock();
         core.counts.parks += u64::from(exit == Exit::Parked);
         if self.may_pick(&mut core)
             && let Some(fiber) = core.pick_woken(exit)
         {
             core.begin_slice(fiber.site());
-            self.successor.set(Some(fiber));
-            return Successor::Switch;
+            return Some(self.stage.prepare(exit, Some(fiber)));
         }
         self.choose_from_queues(core, exit, task)
     }
 
     #[inline(never)]
-    fn choose_from_queues(&self, mut core: LockGuard<'_, Core>, exit: Exit, task: &Record) -> Successor {
+    fn choose_from_queues(&self, mut core: LockGuard<'_, Core>, exit: Exit, task: &Record) -> Option<Switch> {
         if !self.may_pick(&mut core) {
             drop(core);
             // Its slice may have been long, and its wait begins only now.
             self.set_clock(clock::now());
             task.note_stamp(self.stamp.get());
-            return Successor::Switch;
+            return Some(self.stage.prepare(exit, None));
         }
         match core.pick(exit) {
             None if exit == Exit::Yielded => {
                 core.slices += 1;
-                return Successor::Stay;
+                return None;
             }
             picked => self.prepare(&mut core, picked),
         }
-        Successor::Switch
+        Some(self.stage.prepare(exit, self.successor.take()))
     }
 
     /// Picks what runs after a task that is over. Returns a job if the same fiber can start it.
@@ -304,7 +298,7 @@ impl Worker {
         if let Some(mut core) = self.core() {
             core.begin_slice(site);
         }
-        fiber.run(self);
+        self.run(fiber);
         timeline::note(|| Event::Run(None));
         self.seat.stray.store(None);
     }

@@ -1,7 +1,9 @@
 //! Blocking an OS thread.
 
 use super::facade::{self, FutexWord};
-use std::ptr;
+use super::check;
+use libc::c_long;
+use std::{io, ptr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::task::Wake;
@@ -25,13 +27,28 @@ pub(crate) fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>, b
         })
     });
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
-    // SAFETY: `word` is live, and `timeout` is null or points to a live local.
-    unsafe { libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAIT | by as i32, expected, timeout) };
+    // SAFETY: `timeout` is null or points to a live local.
+    _ = unsafe { call(word.as_ptr().addr(), libc::FUTEX_WAIT | by as i32, expected, timeout) };
 }
 
 pub(crate) fn wake_one(word: &AtomicU32) {
-    // SAFETY: the kernel uses the address only as a key.
-    unsafe { libc::syscall(libc::SYS_futex, word, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1) };
+    // SAFETY: there is no timeout.
+    _ = unsafe { call(word.as_ptr().addr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1, ptr::null()) };
+}
+
+/// Whether the kernel can read the word at `address`, which is aligned, without a fault.
+pub(crate) fn is_readable(address: usize) -> bool {
+    let no_time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the timeout is a live local.
+    let waited = unsafe { call(address, libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, u32::MAX, &no_time) };
+    !waited.is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
+}
+
+/// # Safety
+/// `timeout` must be null or live. The kernel checks `address`, and these operations only read it.
+unsafe fn call(address: usize, operation: i32, value: u32, timeout: *const libc::timespec) -> io::Result<c_long> {
+    // SAFETY: the caller's promise.
+    check(unsafe { libc::syscall(libc::SYS_futex, address, operation, value, timeout) })
 }
 
 /// Blocks one thread until it is unparked. An unpark that comes first is remembered.

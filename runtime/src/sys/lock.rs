@@ -33,6 +33,10 @@ impl<T> Lock<T> {
         }
         LockGuard { lock: self, borrow: PhantomData }
     }
+
+    pub(crate) fn try_lock(&self) -> Option<LockGuard<'_, T>> {
+        (!self.held.swap(true, Acquire)).then(|| LockGuard { lock: self, borrow: PhantomData })
+    }
 }
 
 #[cold]

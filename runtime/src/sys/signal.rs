@@ -1,10 +1,10 @@
 //! Catching signals, so that each has its usual effect again once nobody catches it.
 
 use super::check;
-use libc::{SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH, c_int};
+use libc::{SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH, c_int, c_void, siginfo_t};
 use signal_hook_registry::{SigId, register, unregister};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{io, mem, ptr};
 
 /// Linux numbers its signals from 1 to this.
@@ -61,5 +61,58 @@ fn act_if_uncaught(signal: c_int) {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);
         },
+    }
+}
+
+pub(crate) type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+
+/// A handler for a signal that ends the process, in front of the one that was there.
+pub(crate) struct Interception {
+    previous: OnceLock<libc::sigaction>,
+}
+
+impl Interception {
+    pub(crate) const fn new() -> Self {
+        Self { previous: OnceLock::new() }
+    }
+
+    /// Only the first call does anything.
+    ///
+    /// # Safety
+    /// `handler` does only what a signal handler may.
+    pub(crate) unsafe fn install(&self, signal: c_int, flags: c_int, handler: Handler) {
+        // SAFETY: all zeroes is a valid action; the rest is the caller's promise.
+        self.previous.get_or_init(|| unsafe {
+            let (mut action, mut previous): (libc::sigaction, libc::sigaction) = mem::zeroed();
+            action.sa_sigaction = handler as usize;
+            // The handler that we call must find the signal mask that it asked for.
+            libc::sigaction(signal, ptr::null(), &mut previous);
+            action.sa_mask = previous.sa_mask;
+            action.sa_flags = libc::SA_SIGINFO | flags | (previous.sa_flags & libc::SA_NODEFER);
+            libc::sigaction(signal, &action, &mut previous);
+            previous
+        });
+    }
+
+    /// Does what would have been done without the handler.
+    ///
+    /// # Safety
+    /// The arguments must be the handler's own.
+    pub(crate) unsafe fn pass_on(&self, signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+        // Until it is set, returning has the signal come again.
+        let Some(previous) = self.previous.get() else { return };
+        // SAFETY: a handler is called as the type that its flags give it.
+        unsafe {
+            match previous.sa_sigaction {
+                libc::SIG_DFL | libc::SIG_IGN => {
+                    libc::sigaction(signal, previous, ptr::null_mut());
+                    libc::raise(signal);
+                }
+                handler if previous.sa_flags & libc::SA_SIGINFO != 0 => {
+                    mem::transmute::<usize, Handler>(handler)(signal, info, context);
+                }
+                handler => mem::transmute::<usize, extern "C" fn(c_int)>(handler)(signal),
+            }
+        }
     }
 }

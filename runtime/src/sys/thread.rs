@@ -1,6 +1,6 @@
 //! Kernel threads: starting them, and asking the kernel about them.
 
-use super::stack::Mapping;
+use super::stack::{GUARD_BYTES, Mapping};
 use std::ffi::{CStr, c_void};
 use std::io::{self, Read};
 use std::mem::{self, MaybeUninit};
@@ -47,6 +47,7 @@ pub(crate) fn spawn_with_stack<F: FnOnce() + Send + 'static>(
     // SAFETY: the attributes are initialised, and `start` expects this argument.
     let started = unsafe {
         libc::pthread_attr_setstacksize(&mut attributes.0, size);
+        libc::pthread_attr_setguardsize(&mut attributes.0, GUARD_BYTES);
         attributes.start(start::<F>, argument.cast())
     };
     // SAFETY: no thread took the box.
@@ -63,7 +64,7 @@ pub(crate) fn own_guard() -> std::ops::Range<usize> {
         }
         libc::pthread_attr_getstack(&Attributes(attributes.assume_init()).0, &mut bottom, &mut size);
     }
-    bottom.addr() - super::stack::page_size()..bottom.addr() + super::stack::page_size()
+    bottom.addr() - GUARD_BYTES..bottom.addr() + super::stack::page_size()
 }
 
 /// An upper bound on what the C library takes from a thread's stack for its thread-locals: their

@@ -6,7 +6,8 @@
 //! | glibc's control block |
 //! ```
 
-use std::arch::asm;
+use super::{Callback, Entry};
+use std::arch::{asm, naked_asm};
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
@@ -41,42 +42,119 @@ pub unsafe fn set_thread_pointer(pointer: usize) {
     unsafe { asm!("msr tpidr_el0, {}", in(reg) pointer, options(nostack, preserves_flags)) };
 }
 
+#[inline(always)]
+pub fn reset_float_modes() {
+    // SAFETY: zero is the modes that Rust assumes.
+    unsafe {
+        asm!("mrs {modes}, fpcr", "cbz {modes}, 2f", "msr fpcr, xzr", "2:", modes = out(reg) _, options(nostack));
+    }
+}
+
 /// ```text
-/// | the callers' frames |
-/// | x19, x29            |
-/// | address to go on at |  <- frames
+/// | the callers' frames      |
+/// | x19, fpcr                |
+/// | x29, address to go on at |  <- a suspended stack pointer
 /// ```
 #[inline(always)]
-pub unsafe fn leave(frames: &AtomicUsize) {
+pub unsafe fn switch(save: *mut usize, stack: usize, pointer: usize, mut message: *const ()) -> *const () {
     // SAFETY: every register is declared clobbered or is restored from the stack.
     unsafe {
         asm!(
-            "stp x19, x29, [sp, #-16]!", "adr x1, 2f", "str x1, [sp, #-16]!", "mov x1, sp", "stlr x1, [x0]",
-            "mov x8, {exit}", "mov x0, xzr", "svc 0",
-            "2:", "ldp x19, x29, [sp], #16",
-            exit = const libc::SYS_exit, in("x0") frames,
+            "bl {swap}",
+            swap = sym swap, inout("x0") message, in("x1") save, in("x2") stack, in("x3") pointer,
+            out("x20") _, out("x21") _, out("x22") _, out("x23") _, out("x24") _, out("x25") _,
+            out("x26") _, out("x27") _, out("x28") _, clobber_abi("C"),
+        );
+    }
+    message
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn swap() {
+    naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, #-32]!", ".cfi_def_cfa_offset 32", ".cfi_offset x29, -32", ".cfi_offset x30, -24",
+        "mrs x4, fpcr", "stp x19, x4, [sp, #16]", ".cfi_offset x19, -16",
+        "mov x5, sp", "str x5, [x1]", "mov sp, x2", "msr tpidr_el0, x3",
+        "ldp x19, x5, [sp, #16]", ".cfi_restore x19",
+        "cmp x4, x5", "b.eq 2f", "msr fpcr, x5",
+        "2:", "ldp x29, x30, [sp], #32", ".cfi_def_cfa_offset 0", ".cfi_restore x29", ".cfi_restore x30",
+        "ret", ".cfi_endproc",
+    )
+}
+
+pub fn first_frame(entry: Entry) -> [usize; 4] {
+    #[unsafe(naked)]
+    unsafe extern "C" fn outermost() {
+        naked_asm!(".cfi_startproc", ".cfi_undefined x30", "nop", "blr x19", "brk 1", ".cfi_endproc")
+    }
+    [0, outermost as *const () as usize + 4, entry as usize, 0]
+}
+
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack(data: *mut (), callback: Callback, top: usize) {
+    naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, #-16]!", ".cfi_def_cfa_offset 16", ".cfi_offset x29, -16", ".cfi_offset x30, -8",
+        "mov x29, sp", ".cfi_def_cfa_register x29",
+        "mov sp, x2", "blr x1", "mov sp, x29",
+        "ldp x29, x30, [sp], #16", ".cfi_def_cfa sp, 0", ".cfi_restore x29", ".cfi_restore x30",
+        "ret", ".cfi_endproc",
+    )
+}
+
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_above(data: *mut (), callback: Callback, stack: usize) {
+    naked_asm!(
+        ".cfi_startproc",
+        "stp x19, x30, [sp, #-16]!", ".cfi_def_cfa_offset 16", ".cfi_offset x19, -16", ".cfi_offset x30, -8",
+        "mov x19, x2", ".cfi_remember_state",
+        ".cfi_def_cfa x19, 32", ".cfi_offset x29, -32", ".cfi_offset x30, -24",
+        "blr x1", ".cfi_restore_state",
+        "ldp x19, x30, [sp], #16", ".cfi_def_cfa_offset 0", ".cfi_restore x19", ".cfi_restore x30",
+        "ret", ".cfi_endproc",
+    )
+}
+
+/// It is half of a `switch`, and leaves the same frame.
+#[inline(always)]
+pub unsafe fn leave(frames: &AtomicUsize) {
+    #[unsafe(naked)]
+    unsafe extern "C" fn save_and_exit() {
+        naked_asm!(
+            ".cfi_startproc",
+            "stp x29, x30, [sp, #-32]!", ".cfi_def_cfa_offset 32", ".cfi_offset x29, -32", ".cfi_offset x30, -24",
+            "stp x19, xzr, [sp, #16]", "mov x1, sp", "stlr x1, [x0]", "mov x8, {exit}", "mov x0, xzr", "svc 0",
+            ".cfi_endproc",
+            exit = const libc::SYS_exit,
+        )
+    }
+    // SAFETY: every register is declared clobbered or is restored from the stack.
+    unsafe {
+        asm!(
+            "bl {save_and_exit}",
+            save_and_exit = sym save_and_exit, in("x0") frames,
             out("x20") _, out("x21") _, out("x22") _, out("x23") _, out("x24") _, out("x25") _,
             out("x26") _, out("x27") _, out("x28") _, clobber_abi("C"),
         );
     }
 }
 
-pub unsafe fn reenter(
-    flags: libc::c_int,
+#[unsafe(naked)]
+pub unsafe extern "C" fn reenter(
+    flags: usize,
     frames: usize,
-    pointer: usize,
     id: *mut i32,
     alive: &AtomicU32,
+    pointer: usize,
 ) -> isize {
-    let result;
-    // SAFETY: the child starts on `frames`, where it finds the address that `leave` stored. It goes
-    // there by `ret`, which needs no landing pad under branch target identification.
-    unsafe {
-        asm!(
-            "svc 0", "cbnz x0, 2f", "ldr x30, [sp], #16", "ret", "2:",
-            in("x8") libc::SYS_clone, inlateout("x0") flags as isize => result,
-            in("x1") frames, in("x2") id, in("x3") pointer, in("x4") alive,
-        );
-    }
-    result
+    naked_asm!(
+        ".cfi_startproc",
+        "mov x5, x3", "mov x3, x4", "mov x4, x5", "mov x8, {clone}",
+        // Until the two threads part, an unwinder cannot tell which it is in, and must stop.
+        "svc 0", ".cfi_undefined x30", "cbnz x0, 2f",
+        "ldr x19, [sp, #16]", "ldp x29, x30, [sp], #32",
+        "2:", ".cfi_same_value x30", "ret", ".cfi_endproc",
+        clone = const libc::SYS_clone,
+    )
 }

@@ -1,7 +1,9 @@
-//! The CPU's half of identities: the thread pointer, and leaving and re-entering a thread.
+//! The CPU's half of identities: the thread pointer, the switch, and leaving and re-entering a thread.
 //!
-//! This is the only place that asks which platform we are built for. Whether the C library that is
-//! loaded will do is found out at start-up, in `glibc.rs`.
+//! A profiler may unwind from any instruction. So no inline assembly moves the stack pointer, which the
+//! compiler's tables would not show: that is left to naked functions with tables of their own.
+//!
+//! Whether the C library that is loaded will do is found out at start-up, in `glibc.rs`.
 
 #[cfg(all(target_env = "gnu", target_pointer_width = "64"))]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
@@ -13,3 +15,7 @@ mod cpu;
 mod cpu;
 
 pub(super) use cpu::*;
+
+/// The first function on a stack. Its argument is the message of the first switch.
+pub(super) type Entry = unsafe extern "C" fn(*const ()) -> !;
+type Callback = unsafe extern "C" fn(*mut ());

@@ -1,6 +1,7 @@
 //! Every other platform. `prepare` refuses, so no identity is ever made, and every thread is its own
 //! carrier.
 
+use super::{Callback, Entry};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
@@ -26,11 +27,29 @@ pub fn storage_start(_: usize, _: usize, _: usize) -> usize {
     no_identities()
 }
 
+pub fn reset_float_modes() {}
+
+pub unsafe fn switch(_: *mut usize, _: usize, _: usize, _: *const ()) -> *const () {
+    no_identities()
+}
+
+pub fn first_frame(_: Entry) -> [usize; 4] {
+    no_identities()
+}
+
+pub unsafe fn call_on_stack(_: *mut (), _: Callback, _: usize) {
+    no_identities()
+}
+
+pub unsafe fn call_above(_: *mut (), _: Callback, _: usize) {
+    no_identities()
+}
+
 pub unsafe fn leave(_: &AtomicUsize) {
     no_identities()
 }
 
-pub unsafe fn reenter(_: libc::c_int, _: usize, _: usize, _: *mut i32, _: &AtomicU32) -> isize {
+pub unsafe fn reenter(_: usize, _: usize, _: *mut i32, _: &AtomicU32, _: usize) -> isize {
     no_identities()
 }
 

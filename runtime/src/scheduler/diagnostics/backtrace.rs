@@ -26,8 +26,7 @@ pub(super) struct Stacks {
 }
 
 impl Stacks {
-    /// Returns an index for the calling stack. Allocates only for one that it has not seen, so the
-    /// identities that it runs under do not each grow a `malloc` cache.
+    /// Returns an index for the calling stack.
     pub(super) fn identify_caller(&mut self) -> usize {
         extern "C" fn step(context: *mut c_void, state: *mut c_void) -> c_int {
             // SAFETY: the unwinder passes a live context, and the vector that we gave it.

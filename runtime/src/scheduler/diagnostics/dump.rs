@@ -7,7 +7,7 @@ use crate::scheduler::fiber::Fiber;
 use crate::scheduler::processor::{Listing, Runnable};
 use crate::scheduler::record::{Awaited, Cause};
 use crate::scheduler::{Job, Kind, Scheduler, Site, take_injected};
-use crate::sys::clock;
+use crate::sys::{clock, stack};
 use socket2::{SockAddr, SockRef};
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -75,7 +75,7 @@ pub enum TaskState {
 impl Scheduler {
     pub(crate) fn dump(self: &Arc<Self>) -> Dump {
         let (stats, fibers) = (self.stats(), self.pool.fibers());
-        let resident_stack_bytes = fibers.iter().map(|fiber| fiber.resident_bytes()).sum();
+        let resident_stack_bytes = stack::resident_bytes(fibers.iter().map(|fiber| fiber.memory.clone()));
         let Listing { jobs: unstarted, fibers: queued } = self.queued_tasks();
         let mut tasks = snapshots(&fibers, &queued);
         let unstarted = unstarted.iter().filter(|job| !job.is_claimed());
@@ -159,7 +159,7 @@ fn examine(
     let duration = Duration::from_nanos(clock::now().saturating_sub(parking.since));
     let mut stack = None;
     if let Some(detained) = &mut detained {
-        detained.call_above_stack(&mut || stack = Some(stacks.identify_caller()));
+        detained.call_above_frames(|| stack = Some(stacks.identify_caller()));
     }
     Some((TaskSnapshot { duration, call_site, ..TaskSnapshot::new(&job, state, activity) }, stack))
 }

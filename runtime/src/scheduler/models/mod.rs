@@ -99,7 +99,7 @@ impl Rig {
 }
 
 fn task<'a>(fiber: &'a Arc<Fiber>, worker: &Worker) -> Active<'a> {
-    let active = Active::new(fiber, None, 0..0, worker);
+    let active = Active::new(fiber, worker);
     active.set_job(Arc::clone(job(|| ()).job()));
     active
 }

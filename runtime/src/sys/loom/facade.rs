@@ -81,6 +81,10 @@ impl<T> Lock<T> {
         // SAFETY: the guard holds the mutex for as long as the borrow.
         LockGuard { value: unsafe { &mut *self.value.get() }, _held }
     }
+
+    pub(crate) fn try_lock(&self) -> Option<LockGuard<'_, T>> {
+        Some(self.lock())
+    }
 }
 
 pub(crate) struct LockGuard<'a, T> {
