@@ -18,6 +18,10 @@ const OVERHEAD: usize = SERVICE_THREADS + Kind::COUNT;
 
 /// Settings for a [`Runtime`]. A setting made here wins over its environment variable.
 ///
+/// A variable that switches something takes `1`, `on`, `true` or `yes`, and `0`, `off`, `false` or `no`, in
+/// any case. A set-user-id or set-group-id program, or one with file capabilities, ignores every
+/// `GREENROOM_` variable.
+///
 /// ```
 /// use std::time::Duration;
 ///
@@ -25,7 +29,7 @@ const OVERHEAD: usize = SERVICE_THREADS + Kind::COUNT;
 ///     .processors(4)
 ///     .max_threads(512)
 ///     .thread_keep_alive(Duration::from_secs(60))
-///     .stack_size(1 << 20)
+///     .stack_size(256 << 10)
 ///     .build()?;
 /// # std::io::Result::Ok(())
 /// ```
@@ -35,7 +39,7 @@ pub struct Builder {
     processors: Option<usize>,
     max_threads: Option<usize>,
     keep_alive: Duration,
-    stack_size: usize,
+    stack_size: Option<usize>,
     call_limits: [usize; Kind::COUNT],
     on_stall: StallHook,
     sched_trace: Option<Duration>,
@@ -48,7 +52,7 @@ impl Default for Builder {
             processors: None,
             max_threads: None,
             keep_alive: Duration::from_secs(10),
-            stack_size: 256 << 10,
+            stack_size: None,
             call_limits: [usize::MAX; Kind::COUNT],
             on_stall: StallHook::default(),
             sched_trace: None,
@@ -59,7 +63,7 @@ impl Default for Builder {
 
 impl Builder {
     /// How many tasks run at once, from 1 to 4,096. The default is `GREENROOM_PROCESSORS`, or else
-    /// the number of CPUs that the process may use, but at most half of
+    /// the number of CPUs that the process's affinity and CPU quotas allow, but at most half of
     /// [`max_threads`](Self::max_threads), so that a small cap leaves room for blocking calls.
     pub fn processors(self, processors: usize) -> Self {
         Self { processors: Some(processors), ..self }
@@ -79,10 +83,13 @@ impl Builder {
         Self { keep_alive, ..self }
     }
 
-    /// The size of each task's stack in bytes, from 32 KiB to 1 GiB. The default is 256 KiB. Only
-    /// the pages that a task touches cost memory.
+    /// The size of each task's stack in bytes, from 32 KiB to 1 GiB. The default is a thread's:
+    /// `RUST_MIN_STACK`, brought into that range, or else 2 MiB.
+    ///
+    /// Only the pages that a task touches cost memory, with their page tables. A smaller stack saves
+    /// on those, which counts with hundreds of thousands of tasks.
     pub fn stack_size(self, stack_size: usize) -> Self {
-        Self { stack_size, ..self }
+        Self { stack_size: Some(stack_size), ..self }
     }
 
     /// The most [`blocking`](crate::blocking) calls at once. By default, all that the cap allows.
@@ -122,7 +129,7 @@ impl Builder {
     }
 
     /// Prints a line of [`Stats`](crate::Stats) to standard error at this interval; zero is never. The
-    /// default is `GREENROOM_SCHEDTRACE`, in milliseconds.
+    /// default is `GREENROOM_SCHEDTRACE`: milliseconds, or `on` (also `1`) for every second.
     pub fn sched_trace(self, interval: Duration) -> Self {
         Self { sched_trace: Some(interval), ..self }
     }
@@ -160,11 +167,11 @@ impl Builder {
         }
         Ok(Config {
             processors: processors.unwrap_or_else(|| {
-                num_cpus::get().min(max_threads - OVERHEAD).min(max_threads / 2).min(MAX_PROCESSORS)
+                settings::usable_cpus().min(max_threads - OVERHEAD).min(max_threads / 2).min(MAX_PROCESSORS)
             }),
             max_threads,
             keep_alive: self.keep_alive,
-            stack_size: check_stack_size(self.stack_size)?,
+            stack_size: check_stack_size(self.stack_size.unwrap_or_else(settings::default_stack_size))?,
             call_limits: self.call_limits,
             thread_per_task: self
                 .thread_per_task
@@ -175,7 +182,7 @@ impl Builder {
                     .sched_trace
                     .map_or_else(|| settings::interval("GREENROOM_SCHEDTRACE"), Ok)
                     .map(|interval| Some(interval).filter(|interval| !interval.is_zero()))?,
-                timeline: settings::path("GREENROOM_TRACE"),
+                timeline: settings::trace_file("GREENROOM_TRACE"),
                 dump_on_sigquit: settings::switch("GREENROOM_SIGQUIT")?,
             },
         })
