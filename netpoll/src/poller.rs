@@ -2,7 +2,7 @@
 
 use crate::facade::{Alarm, AtomicBool, AtomicU64, Events, Interrupter, Mutex, Poll, Registry};
 use crate::readiness::Readiness;
-use crate::{Direction, lock, poll_descriptors};
+use crate::{Direction, Process, lock, poll_descriptors};
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use slab::Slab;
@@ -38,6 +38,7 @@ pub struct Poller {
 impl Poller {
     /// Opens a poller, which takes four descriptors.
     pub fn new() -> io::Result<Arc<Self>> {
+        Process::count_forks();
         let poll = Poll::new()?;
         let registry = poll.registry().try_clone()?;
         let alarm = Alarm::new()?;

@@ -3,10 +3,10 @@
 use crate::alarm::timespec;
 use crate::facade::Mutex;
 use crate::readiness::{Enlisted, Readiness};
-use crate::{Direction, Poller, Tick, Waiting, lock};
+use crate::{Direction, Poller, Process, Tick, Waiting, lock};
 use mio::Token;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 use std::time::Duration;
 use std::{io, ptr};
@@ -15,14 +15,43 @@ use std::{io, ptr};
 pub struct Source<T: AsFd> {
     /// `None` only inside `into_inner`.
     io: Option<T>,
+    watch: Watch,
+}
+
+/// What one process knows of a source. A forked child shares its parent's epoll, and must leave that alone.
+struct Watch {
+    process: Process,
     readiness: Arc<Readiness>,
     registration: Mutex<Option<(Weak<Poller>, Token)>>,
+    in_child: OnceLock<Box<Watch>>,
+}
+
+impl Watch {
+    fn new() -> Self {
+        let (process, registration) = (Process::current(), Mutex::new(None));
+        Self { process, readiness: Arc::default(), registration, in_child: OnceLock::new() }
+    }
+
+    #[inline]
+    fn current(&self) -> &Self {
+        if self.process.is_current() { self } else { self.inherited() }
+    }
+
+    #[cold]
+    fn inherited(&self) -> &Self {
+        let afresh = || {
+            let watch = Self::new();
+            watch.readiness.distrust_short_reads();
+            Box::new(watch)
+        };
+        self.in_child.get_or_init(afresh).current()
+    }
 }
 
 impl<T: AsFd> Source<T> {
     /// Wraps `io` without a system call. The caller's own calls on it must not block.
     pub fn new(io: T) -> Self {
-        Self { io: Some(io), readiness: Arc::default(), registration: Mutex::new(None) }
+        Self { io: Some(io), watch: Watch::new() }
     }
 
     /// The wrapped object.
@@ -39,31 +68,31 @@ impl<T: AsFd> Source<T> {
     /// Read this before trying a call, and give it to [`enlist`](Self::enlist) afterwards.
     #[inline]
     pub fn tick(&self, direction: Direction) -> Tick {
-        self.readiness.tick(direction)
+        self.watch.current().readiness.tick(direction)
     }
 
     /// Records that a read of a TCP stream, begun at `seen`, did not fill its buffer.
     #[inline]
     pub fn note_drained(&self, seen: Tick) {
-        self.readiness.note_drained(seen);
+        self.watch.current().readiness.note_drained(seen);
     }
 
     /// Whether a read at `seen` can be skipped, because any data will come with an event.
     #[inline]
     pub fn is_drained(&self, seen: Tick) -> bool {
-        self.readiness.is_drained(seen)
+        self.watch.current().readiness.is_drained(seen)
     }
 
     /// Makes [`is_drained`](Self::is_drained) false for good. For a descriptor that other code can
     /// reach: it may turn on kernel TLS, say, whose reads stop at each record.
     pub fn distrust_short_reads(&self) {
-        self.readiness.distrust_short_reads();
+        self.watch.current().readiness.distrust_short_reads();
     }
 
     /// A place to wait from. It costs nothing until it is enlisted.
     #[inline]
     pub fn waiting(&self, direction: Direction) -> Waiting<'_> {
-        Waiting::new(&self.readiness, direction)
+        Waiting::new(&self.watch.current().readiness, direction)
     }
 
     /// Arranges for `waker` to be woken after the next event, registering with `poller` if no other
@@ -86,14 +115,14 @@ impl<T: AsFd> Source<T> {
 
     /// Leaves the poller, and wakes every waiter.
     pub fn deregister(&self) {
-        let mut woken = Vec::new();
-        let mut registration = lock(&self.registration);
+        let (watch, mut woken) = (self.watch.current(), Vec::new());
+        let mut registration = lock(&watch.registration);
         if let Some((poller, token)) = registration.take() {
             if let Some(poller) = poller.upgrade() {
                 let fd = self.get().as_fd();
                 poller.change(|poller| poller.deregister(fd, token));
             }
-            self.readiness.unwatch(&mut woken);
+            watch.readiness.unwatch(&mut woken);
         }
         drop(registration);
         woken.into_iter().for_each(Waker::wake);
@@ -101,10 +130,11 @@ impl<T: AsFd> Source<T> {
 
     #[cold]
     fn register(&self, poller: &Arc<Poller>) -> io::Result<()> {
-        let mut registration = lock(&self.registration);
-        if !self.readiness.is_watched() {
+        let watch = self.watch.current();
+        let mut registration = lock(&watch.registration);
+        if !watch.readiness.is_watched() {
             let fd = self.get().as_fd();
-            let token = poller.change(|poller| poller.register(fd, &self.readiness))?;
+            let token = poller.change(|poller| poller.register(fd, &watch.readiness))?;
             *registration = Some((Arc::downgrade(poller), token));
         }
         Ok(())

@@ -37,6 +37,30 @@ pub fn compute<R>(f: impl FnOnce() -> R) -> R {
     call(Kind::Compute, Pace::of(Location::caller()), f)
 }
 
+/// As [`blocking`], but a deadline or a cancellation ends the wait for room under the thread cap, and then
+/// `f` is not called. Once `f` has begun, nothing ends it.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let answer = greenroom::with_timeout(Duration::from_secs(5), || greenroom::blocking_cancellable(|| 42));
+/// assert_eq!(answer, Ok(42));
+/// ```
+#[inline]
+#[track_caller]
+pub fn blocking_cancellable<R>(f: impl FnOnce() -> R) -> Result<R, Cancelled> {
+    crate::check_cancelled()?;
+    call_within(Limit::CANCEL, Kind::Blocking, Pace::of(Location::caller()), f)
+}
+
+/// As [`compute`], with the wait of [`blocking_cancellable`].
+#[inline]
+#[track_caller]
+pub fn compute_cancellable<R>(f: impl FnOnce() -> R) -> Result<R, Cancelled> {
+    crate::check_cancelled()?;
+    call_within(Limit::CANCEL, Kind::Compute, Pace::of(Location::caller()), f)
+}
+
 #[inline]
 #[track_caller]
 pub(crate) fn call<R>(kind: Kind, pace: &Pace, f: impl FnOnce() -> R) -> R {

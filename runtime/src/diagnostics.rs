@@ -13,7 +13,8 @@ pub use crate::scheduler::diagnostics::{
     TaskStats, ThreadStats, Timeline, dump_on_sigquit,
 };
 
-/// Lists every task of the caller's runtime, or else of the default one.
+/// Lists every task of the caller's runtime, or else of the default one. As with [`stats`](crate::stats),
+/// asking starts nothing.
 ///
 /// It blocks the caller while it walks each parked task's stack, and the first call in a process
 /// also reads the program's debug information. Other tasks run on.
@@ -23,9 +24,6 @@ pub use crate::scheduler::diagnostics::{
 /// let dump = greenroom::dump();
 /// println!("{dump}");
 /// ```
-///
-/// # Panics
-/// If the default runtime is needed and cannot start.
 pub fn dump() -> Dump {
-    crate::runtime::with_current(|scheduler| scheduler.dump()).unwrap_or_else(|error| panic!("{error}"))
+    crate::runtime::running().map(|scheduler| scheduler.dump()).unwrap_or_default()
 }

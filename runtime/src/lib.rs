@@ -47,10 +47,21 @@ pub mod task;
 #[cfg(feature = "tracing")]
 pub mod tracing;
 
+#[cfg_attr(
+    not(all(
+        target_env = "gnu",
+        target_pointer_width = "64",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(any(target_feature = "crt-static", loom))
+    )),
+    path = "capture/unsupported.rs"
+)]
+mod capture;
 mod wait;
 
 mod scheduler;
 
+mod futex_table;
 mod identity;
 mod sys;
 
@@ -58,7 +69,7 @@ mod sys;
 mod models;
 
 pub use allocator::PerWorker;
-pub use blocking::{blocking, compute};
+pub use blocking::{blocking, blocking_cancellable, compute, compute_cancellable};
 pub use diagnostics::{Stats, dump};
 pub use future::{wait, wait_cancellable};
 pub use identity::as_os_thread;

@@ -133,7 +133,7 @@ fn a_dump_shows_tasks_that_hold_threads_or_have_not_started() {
         let released = Arc::new(std::sync::Mutex::new(released));
         let spawn = |announce: bool| {
             let released = Arc::clone(&released);
-            let wait = move || _ = released.lock().unwrap().recv();
+            let wait = move || greenroom::as_os_thread(|| _ = released.lock().unwrap().recv());
             runtime.spawn(move || if announce { greenroom::blocking(wait) } else { wait() })
         };
         let tasks: Vec<_> = [true, true, false, false, false, false, false].into_iter().map(spawn).collect();

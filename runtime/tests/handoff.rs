@@ -18,7 +18,9 @@ const WAYS: [fn(&mut dyn FnMut()); 2] = [|call| blocking(call), |call| call()];
 /// Returns only if `count` tasks have each had a thread at the same time.
 fn meet_in_the_kernel(runtime: &Runtime, count: usize, way: fn(&mut dyn FnMut())) {
     let barrier = Arc::new(Barrier::new(count));
-    join_all(spawn_many(runtime, count, move |_| way(&mut || _ = barrier.wait())));
+    join_all(spawn_many(runtime, count, move |_| {
+        way(&mut || _ = greenroom::as_os_thread(|| barrier.wait()))
+    }));
 }
 
 #[test]

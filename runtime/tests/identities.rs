@@ -228,23 +228,30 @@ fn a_thread_local_destructor_may_block_and_use_the_runtime() {
 #[test]
 fn as_os_thread_is_the_thread_that_the_kernel_knows() {
     support::only_with_identities!();
-    fn affinity_status() -> c_int {
-        // SAFETY: all zeroes is an empty set, and the call is given its size.
+    /// Whether glibc's idea of the caller's stack holds the caller's frame.
+    fn stack_is_as_described() -> Result<bool, c_int> {
+        let (mut bottom, mut size) = (std::ptr::null_mut(), 0);
+        // SAFETY: the attributes are read and destroyed only if the first call has filled them in.
         unsafe {
-            libc::pthread_getaffinity_np(
-                libc::pthread_self(),
-                size_of::<libc::cpu_set_t>(),
-                &mut mem::zeroed(),
-            )
+            let mut attributes = mem::zeroed();
+            if let error @ 1.. = libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) {
+                return Err(error);
+            }
+            libc::pthread_attr_getstack(&attributes, &mut bottom, &mut size);
+            libc::pthread_attr_destroy(&mut attributes);
         }
+        Ok((bottom.addr()..bottom.addr() + size).contains(&(&raw const size).addr()))
     }
     in_task(1, || {
         NUMBER.set(7);
-        assert_eq!(affinity_status(), libc::ESRCH);
+        assert_eq!(stack_is_as_described(), Err(libc::ESRCH));
         let carrier = as_os_thread(|| {
             let carrier = kernel_thread();
             greenroom::sleep(millis(1));
-            assert_eq!((affinity_status(), NUMBER.replace(8), as_os_thread(kernel_thread)), (0, 0, carrier));
+            assert_eq!(
+                (stack_is_as_described(), NUMBER.replace(8), as_os_thread(kernel_thread)),
+                (Ok(true), 0, carrier)
+            );
             thread::current().id()
         });
         assert_ne!(carrier, thread::current().id());

@@ -2,7 +2,7 @@
 
 mod support;
 
-use greenroom::{Runtime, blocking, task};
+use greenroom::{Runtime, Stats, blocking, task};
 use std::os::unix::process::ExitStatusExt;
 use std::{fs, hint, thread};
 use support::crowd::*;
@@ -34,6 +34,10 @@ fn recurse(depth: u64) -> u64 {
 }
 
 fn assert_overflow_names_the_task(prepare: fn(), overflow: fn() -> u64) {
+    assert_overflow_is_cured_by("task::Builder::stack_size", prepare, overflow);
+}
+
+fn assert_overflow_is_cured_by(cure: &str, prepare: fn(), overflow: fn() -> u64) {
     let stderr = crash(libc::SIGABRT, || {
         prepare();
         let runtime = runtime(1);
@@ -42,7 +46,7 @@ fn assert_overflow_names_the_task(prepare: fn(), overflow: fn() -> u64) {
     });
     let site = format!("\"parser\" (spawned at {}", file!());
     assert_reported_once(stderr.clone(), "stack overflow in task", &site);
-    assert_reported_once(stderr, "256 KiB", "task::Builder::stack_size");
+    assert_reported_once(stderr, "2048 KiB", cure);
 }
 
 #[test]
@@ -62,12 +66,34 @@ fn a_stack_overflow_inside_blocking_names_the_task() {
 
 #[test]
 fn a_stack_overflow_inside_as_os_thread_names_the_task() {
-    assert_overflow_names_the_task(|| (), || greenroom::as_os_thread(|| recurse(0)));
+    let has_own_thread = support::platform::has_thread_per_task();
+    let cure = if has_own_thread { "task::Builder::stack_size" } else { "runtime::Builder::stack_size" };
+    assert_overflow_is_cured_by(cure, || (), || greenroom::as_os_thread(|| recurse(0)));
 }
 
 #[test]
 fn one_frame_larger_than_the_stack_does_not_jump_the_guard() {
-    assert_overflow_names_the_task(|| (), || hint::black_box(&[hint::black_box(1_u64); 100_000])[7]);
+    assert_overflow_names_the_task(|| (), || hint::black_box(&[hint::black_box(1_u64); 300_000])[7]);
+}
+
+#[test]
+fn a_large_frame_without_stack_probes_does_not_jump_the_guard() {
+    // As C code does, whose frame begins at the end of the stack and is first touched 60 KB further on.
+    fn step_over() -> u64 {
+        let top = 0_u8;
+        // SAFETY: the write ends the process.
+        unsafe { (&raw const top).cast_mut().wrapping_sub((2 << 20) + 60_000).write_volatile(1) };
+        0
+    }
+    assert_overflow_names_the_task(|| (), step_over);
+}
+
+#[test]
+fn what_fits_a_threads_stack_fits_a_tasks() {
+    let deep = || support::with_stack_in_use(1900 << 10, || 7);
+    assert_eq!(thread::spawn(deep).join().unwrap(), 7);
+    assert_eq!(runtime(1).spawn(deep).join().unwrap(), 7);
+    assert_eq!(runtime(1).spawn(move || greenroom::as_os_thread(deep)).join().unwrap(), 7);
 }
 
 #[test]
@@ -97,13 +123,12 @@ fn when_threads_are_refused_work_goes_on_and_growth_resumes_later() {
     let stderr = isolated(|| {
         let (runtime, latch) = (runtime(2), Latch::default());
         unpark_all(park_many(&runtime, 40));
-        let threads = runtime.stats().threads.total;
         let held = without_address_space(|| {
             join_all(spawn_many(&runtime, 20, |_| blocking(|| thread::sleep(millis(2)))));
             let held = spawn_held(&runtime, 20, &latch, |latch| blocking(|| latch.block()));
-            eventually("every worker is held", || runtime.stats().blocking.running == threads - 1);
+            eventually("a call is admitted", || runtime.stats().blocking.running > 0);
             thread::sleep(millis(20));
-            assert_eq!(runtime.stats().blocking.running, threads - 1);
+            assert!(runtime.stats().blocking.running <= runtime.stats().threads.total - 1);
             held
         });
         eventually("growth resumes", || runtime.stats().blocking.running == 20);
@@ -111,6 +136,32 @@ fn when_threads_are_refused_work_goes_on_and_growth_resumes_later() {
         join_all(held);
     });
     assert_reported_once(stderr, "going on with the threads that there are", "ulimit -v");
+}
+
+#[test]
+fn when_the_os_allows_fewer_threads_than_the_cap_the_processors_keep_theirs() {
+    support::only_with_identities!();
+    let stderr = isolated(|| {
+        // Root is exempt from the limit, which counts all of a user's threads.
+        // SAFETY: the calls take no pointers.
+        unsafe { libc::setuid(0x7000_0000 + libc::getpid() as libc::uid_t) };
+        let (runtime, latch) = (runtime(2), Latch::default());
+        let held = with_limit(libc::RLIMIT_NPROC, support::kernel::threads_of_this_user() + 40, || {
+            let held = spawn_held(&runtime, 300, &latch, |latch| blocking(|| latch.block()));
+            eventually("admission shrinks", || runtime.stats().blocking.limit < 300);
+            assert_serves(&runtime);
+            let Stats { blocking, threads, .. } = runtime.stats();
+            assert!(
+                blocking.running >= 8 && blocking.running + 3 <= threads.total,
+                "{blocking:?} {threads:?}"
+            );
+            held
+        });
+        eventually("growth resumes", || runtime.stats().blocking.running == 300);
+        latch.open();
+        join_all(held);
+    });
+    assert_reported_once(stderr, "going on with the threads that there are", "ulimit -u");
 }
 
 #[test]
@@ -176,7 +227,7 @@ fn blocked_tasks_are_handed_off_with_no_descriptor_left_to_read_proc() {
         let runtime = runtime(1);
         let barrier = std::sync::Arc::new(std::sync::Barrier::new(4));
         let leaders = with_limit(libc::RLIMIT_NOFILE, 3, || {
-            join_all(spawn_many(&runtime, 4, move |_| barrier.wait().is_leader()))
+            join_all(spawn_many(&runtime, 4, move |_| greenroom::as_os_thread(|| barrier.wait().is_leader())))
         });
         assert!(leaders.contains(&true));
     });

@@ -152,7 +152,7 @@ fn a_full_cap_is_reported_once_with_the_tasks_that_fill_it() {
         let gate = Arc::new(std::sync::RwLock::new(()));
         let closed = gate.write().unwrap();
         let spawn = |gate: Arc<std::sync::RwLock<()>>| {
-            let wait = move || drop(gate.read());
+            let wait = move || greenroom::as_os_thread(|| drop(gate.read()));
             runtime
                 .spawn(move || if state == TaskState::Blocking { greenroom::blocking(wait) } else { wait() })
         };

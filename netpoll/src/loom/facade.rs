@@ -18,7 +18,7 @@ loom::lazy_static! {
 
 /// Has epoll report `token` as readable, once.
 pub(crate) fn raise(token: Token) {
-    let mut pending = crate::lock(&EPOLL.0);
+    let mut pending = EPOLL.0.lock().unwrap();
     if !pending.contains(&Event(token)) {
         pending.push(Event(token));
     }
@@ -59,7 +59,7 @@ impl Poll {
     }
 
     pub(crate) fn poll(&mut self, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
-        let mut pending = crate::lock(&EPOLL.0);
+        let mut pending = EPOLL.0.lock().unwrap();
         while pending.is_empty() && timeout.is_none() {
             pending = EPOLL.1.wait(pending).unwrap();
         }

@@ -1,15 +1,19 @@
 //! What `fork` would do to identities.
 
 use super::{GLIBC, arch};
+use greenroom_netpoll::Process;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::OnceLock;
 
 const RSEQ_UNREGISTER: libc::c_int = 1;
 
-static FORKED: AtomicBool = AtomicBool::new(false);
+/// The process that made the first identity.
+static FIRST: OnceLock<Process> = OnceLock::new();
 
 /// Call it before the first identity is made. A second call does no harm.
 pub(super) fn prepare() -> io::Result<()> {
+    Process::count_forks();
+    FIRST.get_or_init(Process::current);
     // SAFETY: the handler is safe in a forked child.
     match unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) } {
         0 => Ok(()),
@@ -18,13 +22,12 @@ pub(super) fn prepare() -> io::Result<()> {
 }
 
 pub(super) fn has_happened() -> bool {
-    FORKED.load(Relaxed)
+    FIRST.get().is_some_and(|first| !first.is_current())
 }
 
 /// In the child of a task, the kernel still writes to the carrier's rseq area, while glibc takes
 /// the carrier for dead and may unmap it.
 extern "C" fn in_forked_child() {
-    FORKED.store(true, Relaxed);
     let Some(glibc) = GLIBC.get() else { return };
     // SAFETY: every control block has this word. In a plain thread's it is no carrier, and then the
     // kernel refuses the address without touching it.

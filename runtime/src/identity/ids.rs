@@ -1,16 +1,18 @@
 //! Thread ids for identities. Recursive locks, the loader's among them, tell threads apart by id.
 
-use crate::sys::Lock;
+use crate::sys::{Lock, PerProcess};
 use std::io;
 use std::ops::Range;
 
 /// The kernel gives no thread an id this high, so an id tells an identity from an OS thread.
 pub(super) const FIRST: i32 = 1 << 23;
-/// glibc has 1,024 keys, and that many blocks fit in the 30 bits that a futex has for an id.
+/// A futex has 30 bits for an id.
+const COUNT: i32 = (1 << 30) - FIRST;
+/// glibc has 1,024 keys, and that many blocks fit.
 const BLOCK: i32 = 1 << 19;
 
-/// The ids not yet issued, and those free again.
-static IDS: Lock<(Range<i32>, Vec<i32>)> = Lock::new((0..0, Vec::new()));
+/// The places not yet issued, and the ids that are free again.
+static IDS: PerProcess<Lock<(Range<i32>, Vec<i32>)>> = PerProcess::new();
 
 /// Has `make` use a free id, which stays free if that fails.
 pub(super) fn spend<T>(make: impl FnOnce(i32) -> io::Result<T>) -> io::Result<T> {
@@ -19,9 +21,9 @@ pub(super) fn spend<T>(make: impl FnOnce(i32) -> io::Result<T>) -> io::Result<T>
 }
 
 fn take() -> io::Result<i32> {
-    let (fresh, free) = &mut *IDS.lock();
+    let (fresh, free) = &mut *IDS.get().lock();
     loop {
-        match free.pop().or_else(|| fresh.next()) {
+        match free.pop().or_else(|| fresh.next().map(|place| FIRST + place % COUNT)) {
             Some(id) => return Ok(id),
             None => *fresh = claim_block()?,
         }
@@ -29,7 +31,7 @@ fn take() -> io::Result<i32> {
 }
 
 pub(super) fn give_back(id: i32) {
-    IDS.lock().1.push(id);
+    IDS.get().lock().1.push(id);
 }
 
 /// A host and its plugins may each have a copy of greenroom. A thread-specific key is a small
@@ -42,6 +44,15 @@ fn claim_block() -> io::Result<Range<i32>> {
             "thread identities need a pthread key, and the process has used them all",
         ));
     }
-    let first = FIRST + key as i32 * BLOCK;
+    let first = random_start() + key as i32 * BLOCK;
     Ok(first..first + BLOCK)
+}
+
+/// A lock in shared memory tells processes apart by these ids too, so each has its own somewhere else.
+/// Every copy of greenroom in one process must get the same answer.
+fn random_start() -> i32 {
+    // SAFETY: the call takes no pointers. The address varies where process ids repeat, as in containers.
+    let address = unsafe { libc::getauxval(libc::AT_RANDOM) } as u64;
+    let mixed = (address ^ u64::from(std::process::id())).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed >> 34) as i32 % COUNT
 }

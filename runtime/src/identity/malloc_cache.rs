@@ -62,12 +62,15 @@ pub(super) fn own() -> usize {
 pub(super) fn discover(unused: &Identity) {
     // Only glibc has this function. If `malloc` is another library's, no word here changes.
     let in_glibc = super::glibc::symbol::<u8>(c"gnu_get_libc_version");
-    let Some(storage) = in_glibc.and_then(|code| library::thread_locals_of(code.addr().get())) else { return };
+    let Some(storage) = in_glibc.and_then(|code| library::thread_locals_of(code.addr().get())) else {
+        return;
+    };
     let offsets = storage.step_by(WORD).map(|address| address.wrapping_sub(arch::thread_pointer()));
     // SAFETY: these are words of the identity's thread-locals, and of blocks that `malloc` hangs on them.
     let read = |address: usize| unsafe { (address as *const usize).read_volatile() };
     let value = |offset: usize| read(unused.pointer.wrapping_add(offset));
-    let holds = |layout: &Layout, block| (0..TABLE_WORDS).any(|n| read(value(layout.offset) + n * WORD) == block);
+    let holds =
+        |layout: &Layout, block| (0..TABLE_WORDS).any(|n| read(value(layout.offset) + n * WORD) == block);
     let under_it = |step: &mut dyn FnMut()| {
         // SAFETY: the identity is new, and the steps only call `malloc` and `free`.
         unsafe { unused.call(&Carrier::current(), step) }
@@ -79,7 +82,9 @@ pub(super) fn discover(unused: &Identity) {
     // Besides the cache, a first allocation sets the arena, and perhaps `errno`.
     let is_new_pointer = |layout: &Layout| {
         let now = value(layout.offset);
-        now != layout.unused && now.is_multiple_of(WORD) && [now, now.wrapping_add((TABLE_WORDS - 1) * WORD)].into_iter().all(futex::is_readable)
+        now != layout.unused
+            && now.is_multiple_of(WORD)
+            && [now, now.wrapping_add((TABLE_WORDS - 1) * WORD)].into_iter().all(futex::is_readable)
     };
     found.retain(|layout| block != 0 && is_new_pointer(layout) && holds(layout, block));
     let mut again = 0;

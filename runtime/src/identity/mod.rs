@@ -99,7 +99,10 @@ impl Factory {
         setxid::wrap_handler()?;
         let sample = factory.make(&Stacks::new(stack_bytes(0)))?;
         if !self_test::passes(&sample) {
-            return Err(io::Error::new(io::ErrorKind::Unsupported, "thread identities failed their self-test"));
+            return Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "thread identities failed their self-test",
+            ));
         }
         malloc_cache::discover(&factory.make(&Stacks::new(stack_bytes(0)))?);
         Ok(factory)

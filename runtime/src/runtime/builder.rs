@@ -1,10 +1,9 @@
 //! A runtime's settings, and how they are checked against each other.
 
+use super::Runtime;
 use super::settings::{self, Setting, check_stack_size};
-use super::{Handle, Runtime};
-use crate::identity::as_os_thread;
 use crate::scheduler::diagnostics::{self, Stall, StallHook};
-use crate::scheduler::{Config, Kind, SERVICE_THREADS, Scheduler};
+use crate::scheduler::{Config, Kind, SERVICE_THREADS};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -142,9 +141,7 @@ impl Builder {
     /// Starts the runtime. An error of kind [`InvalidInput`](io::ErrorKind::InvalidInput) names the
     /// setting that is wrong and what is allowed.
     pub fn build(self) -> io::Result<Runtime> {
-        let config = self.check()?;
-        let scheduler = as_os_thread(|| Scheduler::start(config))?;
-        Ok(Runtime { handle: Handle { scheduler } })
+        Runtime::start(self.check()?)
     }
 
     fn check(self) -> io::Result<Config> {

@@ -7,13 +7,15 @@ pub use builder::Builder;
 pub(crate) use settings::check_stack_size;
 
 use crate::scheduler::diagnostics::{Dump, Stats};
-use crate::scheduler::{Active, Job, Options, Scheduler};
+use crate::scheduler::{self, Active, Config, Job, Options, Scheduler};
+use crate::sys::PerProcess;
+use crate::sys::thread_state::MainThreadState;
 use crate::task::{self, JoinHandle, Task};
 use crate::wait::cancel::shield;
 use std::panic::{self, Location};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
-use std::{fmt, io};
+use std::{fmt, io, thread};
 
 /// As a main thread's, on Linux.
 const MAIN_STACK_SIZE: usize = 8 << 20;
@@ -58,6 +60,12 @@ impl Runtime {
     /// A runtime with the default settings.
     pub fn new() -> io::Result<Self> {
         Self::builder().build()
+    }
+
+    fn start(config: Config) -> io::Result<Self> {
+        let scheduler =
+            crate::as_os_thread(|| crate::capture::prepare().and_then(|()| Scheduler::start(config)))?;
+        Ok(Self { handle: Handle { scheduler } })
     }
 
     /// Settings for a new runtime.
@@ -115,7 +123,8 @@ impl Runtime {
 
     fn shut_down(&self, timeout: Duration) -> ShutdownReport {
         let scheduler = &self.handle.scheduler;
-        if !scheduler.begin_shutdown(timeout)
+        if scheduler.is_inherited()
+            || !scheduler.begin_shutdown(timeout)
             || Scheduler::current().is_some_and(|current| Arc::ptr_eq(&current, scheduler))
         {
             return ShutdownReport::default();
@@ -194,15 +203,22 @@ impl panic::RefUnwindSafe for Handle {}
 
 /// What the caller's runtime is doing, or else the default one.
 ///
-/// ```
-/// let stats = greenroom::stats();
-/// println!("{} tasks on {} threads", stats.tasks.alive, stats.threads.total);
-/// ```
+/// Asking starts nothing: if there is neither, [`Stats::runtime`] is `None` and every figure is zero. On a
+/// thread outside a [`Runtime`] of your own, ask [that](Runtime::stats) or its [`Handle`].
 ///
-/// # Panics
-/// If the default runtime is needed and cannot start.
+/// ```
+/// greenroom::spawn(|| {
+///     let stats = greenroom::stats();
+///     println!("{} tasks on {} threads", stats.tasks.alive, stats.threads.total);
+/// }).join().unwrap();
+/// ```
 pub fn stats() -> Stats {
-    with_current(|scheduler| scheduler.stats()).unwrap_or_else(|error| panic!("{error}"))
+    running().map(|scheduler| scheduler.stats()).unwrap_or_default()
+}
+
+/// The caller's runtime, or else the default one if it has started.
+pub(crate) fn running() -> Option<Arc<Scheduler>> {
+    Scheduler::current().or_else(|| Some(Arc::clone(&DEFAULT.existing()?.0.get()?.handle.scheduler)))
 }
 
 /// Calls `f` with the caller's runtime, or else the default one.
@@ -221,15 +237,28 @@ pub(crate) fn with_current<R>(f: impl FnOnce(&Arc<Scheduler>) -> R) -> io::Resul
     })
 }
 
+/// With the lock that it is started under.
+static DEFAULT: PerProcess<(OnceLock<Runtime>, Mutex<()>)> = PerProcess::new();
+
 /// A start that fails is tried again by the next caller.
 fn default_scheduler() -> io::Result<&'static Arc<Scheduler>> {
-    static DEFAULT: OnceLock<Runtime> = OnceLock::new();
-    static STARTING: Mutex<()> = Mutex::new(());
-    if DEFAULT.get().is_none() {
-        let _starting = STARTING.lock();
-        if DEFAULT.get().is_none() {
-            _ = DEFAULT.set(Runtime::new()?);
+    let (default, starting) = DEFAULT.get();
+    if default.get().is_none() {
+        let _starting = starting.lock();
+        if default.get().is_none() {
+            _ = default.set(start_default()?);
+            scheduler::end_process_with_main_thread();
         }
     }
-    Ok(&DEFAULT.wait().handle.scheduler)
+    Ok(&default.wait().handle.scheduler)
+}
+
+/// It belongs to the whole process, so it must not take after the thread that happens to need it first.
+fn start_default() -> io::Result<Runtime> {
+    let Some(state) = MainThreadState::if_different() else { return Runtime::new() };
+    let starter = thread::Builder::new().spawn(move || {
+        state.apply();
+        Runtime::new()
+    });
+    starter?.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
 }

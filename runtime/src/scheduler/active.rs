@@ -3,17 +3,19 @@
 use super::diagnostics::timeline::{self, Event};
 use super::fiber::{Exit, Fiber};
 use super::job::{CleanUp, Fate, Job};
-use super::record::{Cause, Record};
+use super::record::{Awaited, Cause, Record};
 use super::switch::Switch;
 use super::worker::Worker;
 use super::{Phase, Scheduler, dedicated};
 use crate::identity::reset_float_modes;
 use crate::sys::{Defer, clock};
+use greenroom_netpoll::Critical;
 use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
+use std::time::Instant;
 
 /// Calls that a task may make without waiting before it has to let others run.
 const BUDGET: u8 = 128;
@@ -27,7 +29,7 @@ thread_local! {
 pub(crate) struct Active<'a> {
     shared: &'a Arc<Fiber>,
     /// These two are reached through `shared` too, but every switch uses them.
-    fiber: &'a Fiber,
+    pub(super) fiber: &'a Fiber,
     home: &'a Scheduler,
     errno: *mut libc::c_int,
     /// Changes at each switch.
@@ -37,14 +39,16 @@ pub(crate) struct Active<'a> {
     budget: Cell<u8>,
     /// Set inside `blocking`, where the task stays on its thread.
     pub(super) blocking: Cell<bool>,
-    at_task_end: CleanUp,
+    /// How often its runtime's shutdown has begun to unwind the task.
+    pub(super) unwinds: Cell<u8>,
+    pub(super) at_task_end: CleanUp,
 }
 
 impl<'a> Active<'a> {
     pub(super) fn new(fiber: &'a Arc<Fiber>, worker: *const Worker) -> Self {
         // SAFETY: the call has no preconditions. It runs under the fiber's identity.
         let errno = unsafe { libc::__errno_location() };
-        let (worker, budget, (job, blocking, at_task_end)) =
+        let (worker, budget, (job, blocking, unwinds, at_task_end)) =
             (Cell::new(worker), Cell::new(BUDGET), Default::default());
         Self {
             shared: fiber,
@@ -55,6 +59,7 @@ impl<'a> Active<'a> {
             job,
             budget,
             blocking,
+            unwinds,
             at_task_end,
         }
     }
@@ -82,11 +87,14 @@ impl Active<'_> {
             while let Some(job) = next {
                 let ran = this.run(job);
                 reset_float_modes();
+                this.fiber.set_keeps_thread(false);
                 next = this.with_worker(|worker| worker.after_finish(fiber, ran));
             }
             this.job.set(None);
             drop(fiber.job.lock().take());
-            this.suspend(this.with_worker(|worker| worker.stage.prepare(Exit::Finished, worker.successor.take())));
+            this.suspend(
+                this.with_worker(|worker| worker.stage.prepare(Exit::Finished, worker.successor.take())),
+            );
         }
     }
 
@@ -112,7 +120,8 @@ impl Active<'_> {
     #[inline(always)]
     fn begin_slice(&self) {
         self.budget.set(BUDGET);
-        self.record().note_stamp(self.with_worker(|worker| worker.stamp.get()));
+        self.fiber.note_use();
+        self.record().note_stamp(self.worker().stamp.get());
         timeline::note(|| Event::Run(self.fiber.job()));
     }
 
@@ -135,6 +144,7 @@ impl Active<'_> {
         self.set_job(job);
         let Some(claim) = self.job().claim() else { return false };
         self.record().forget_held();
+        self.unwinds.set(0);
         self.begin_slice();
         let fate = if self.phase() < Phase::Unwinding { Fate::Run } else { Fate::Drop };
         claim.complete(fate, &self.at_task_end);
@@ -186,8 +196,52 @@ impl Active<'_> {
     /// `f` must not switch, so it must run no user code.
     #[inline(always)]
     pub(super) fn with_worker<R>(&self, f: impl FnOnce(&Worker) -> R) -> R {
+        // An allocator that `f` calls must not park either.
+        let _critical = Critical::enter();
+        f(self.worker())
+    }
+
+    /// The result must not outlast a switch.
+    #[inline(always)]
+    fn worker(&self) -> &Worker {
         // SAFETY: this is the worker that resumed us, and it waits in `Worker::run` until we switch.
-        f(unsafe { &*self.worker.get() })
+        unsafe { &*self.worker.get() }
+    }
+
+    pub(crate) fn note_deadline(&self, deadline: Option<Instant>) {
+        self.record().note_deadline(deadline);
+        self.home.notes.note_dependency();
+    }
+
+    /// Whether the task may park in code that the runtime itself may have called.
+    #[inline(always)]
+    pub(crate) fn can_park_anywhere(&self) -> bool {
+        self.can_park() && !Critical::is_entered() && !self.home.is_thread_per_task()
+    }
+
+    /// Whether a task that this one wakes can be queued without allocating.
+    #[inline]
+    pub(crate) fn has_room_for_wake(&self) -> bool {
+        !self.blocking.get()
+            && self.with_worker(|worker| worker.core().is_some_and(|core| core.has_free_slot()))
+    }
+
+    /// Parks until `done`, which must hold from `deadline` on, or until the runtime stops. It is for code
+    /// that cannot be unwound, and that may have been called from the middle of another wait.
+    #[inline(always)]
+    pub(crate) fn park_in_foreign_code(
+        &self,
+        cause: Cause,
+        deadline: Option<Instant>,
+        done: impl Fn() -> bool,
+    ) {
+        while !done() && self.can_park() {
+            let _timer = deadline.map(|deadline| self.set_timer(deadline));
+            self.park(cause, deadline.is_none());
+        }
+        self.record().note_wait(Awaited::Other.with(0), false);
+        // One of the wakes that it has used up may have been meant for the outer wait.
+        self.fiber.state.notify_self();
     }
 
     /// Suspends the task until its waker is woken. A wake that came first is remembered. `indefinite`
@@ -233,9 +287,27 @@ impl Active<'_> {
     #[cold]
     fn renew_budget(&self) {
         self.budget.set(BUDGET);
-        if self.can_park() {
-            self.yield_now();
+        if self.can_park() && self.with_worker(|worker| self.home.convoy.allows_yield(&worker.seat)) {
+            self.yield_unasked();
         }
+    }
+
+    pub(crate) fn yield_unasked(&self) {
+        self.record().made_to_yield.store(true, Relaxed);
+        self.yield_now();
+        self.record().made_to_yield.store(false, Relaxed);
+    }
+
+    /// Leaves the thread for good. Returns only if the task cannot, because it keeps its thread.
+    pub(super) fn leave_for_good(&self) {
+        let switch = self.with_worker(|worker| {
+            let may_leave = !self.blocking.get() && !self.home.is_thread_per_task();
+            may_leave.then(|| {
+                worker.last_processor().core.lock().counts.finishes += 1;
+                worker.stage.prepare(Exit::Leaked, None)
+            })
+        });
+        switch.into_iter().for_each(|switch| self.suspend(switch));
     }
 
     /// Inlined into each wait. Returning from a frame that was entered before a switch is mispredicted.
@@ -255,11 +327,18 @@ impl Active<'_> {
     /// Returns the way out, unless the task is to run on.
     #[inline(never)]
     fn leave(&self, exit: Exit) -> Option<Switch> {
-        if self.fiber.own_thread.is_some() {
+        if (self.fiber.keeps_thread() || self.worker().alteration.is_noted()) && self.must_keep_thread() {
             self.block(exit);
             return None;
         }
         self.with_worker(|worker| worker.choose_successor(exit, self.record()))
+    }
+
+    #[cold]
+    fn must_keep_thread(&self) -> bool {
+        let keeps = self.home.is_thread_per_task() || self.with_worker(Worker::step_aside_if_altered);
+        self.fiber.set_keeps_thread(keeps);
+        keeps
     }
 
     #[cold]

@@ -3,6 +3,9 @@
 //!
 //! Each kind has some permits reserved, and all kinds share the rest. A processor keeps one permit
 //! of each kind between calls, so the usual call touches nothing shared.
+//!
+//! The OS may allow fewer threads than the cap does, and says so only by refusing one. So beyond what the
+//! processors can keep, a permit is issued only once there is a thread for it.
 
 use super::diagnostics::CallStats;
 use super::{Config, SERVICE_THREADS, Scheduler};
@@ -34,12 +37,19 @@ pub(super) struct Admission {
     /// Set while anyone is queued. Read under a processor's lock, which `enqueue` then takes too:
     /// either the permit is put back before the sweep finds it, or its holder sees the flag.
     contended: AtomicBool,
+    /// How many permits need no thread behind them: most calls are quick, and never take one.
+    unbacked: usize,
     state: Lock<State>,
 }
 
 struct State {
     lanes: [Lane; Kind::COUNT],
     shared: usize,
+    /// The permits under the cap, and how many of them are shared out.
+    capacity: usize,
+    permits: usize,
+    /// How many there are threads for.
+    backed: usize,
     last_ticket: u64,
     /// When a queued caller last got one of the shared permits, which every kind waits for.
     last_shared_grant: Option<Instant>,
@@ -58,17 +68,38 @@ struct Lane {
 }
 
 impl State {
+    /// Gives each kind its reserve of `permits`, which is at least one for each.
+    fn share_out(&mut self, permits: usize) {
+        for (kind, lane) in Kind::ALL.into_iter().zip(&mut self.lanes) {
+            lane.reserved = (permits / if kind == Kind::Compute { 8 } else { 16 }).clamp(1, lane.limit);
+        }
+        self.permits = permits;
+        self.shared = permits - self.lanes.iter().map(|lane| lane.reserved).sum::<usize>();
+    }
+
+    fn issued(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.issued).sum()
+    }
+
     fn has_room(&self, kind: Kind) -> bool {
+        self.has_share(kind) && self.issued() < self.backed
+    }
+
+    fn has_share(&self, kind: Kind) -> bool {
         let lane = &self.lanes[kind as usize];
         let shared_in_use: usize =
             self.lanes.iter().map(|lane| lane.issued.saturating_sub(lane.reserved)).sum();
         lane.issued < lane.limit && (lane.issued < lane.reserved || shared_in_use < self.shared)
     }
 
-    /// Gives a permit to the longest-queued caller that there is room for.
-    fn grant_one(&mut self) -> Option<Waker> {
+    /// The lane of the longest-queued caller that there is room for.
+    fn first_admissible(&self) -> Option<usize> {
         let first = |kind: Kind| Some((*self.lanes[kind as usize].queue.first_key_value()?.0, kind as usize));
-        let (_, index) = Kind::ALL.into_iter().filter(|&kind| self.has_room(kind)).filter_map(first).min()?;
+        Some(Kind::ALL.into_iter().filter(|&kind| self.has_room(kind)).filter_map(first).min()?.1)
+    }
+
+    fn grant_one(&mut self) -> Option<Waker> {
+        let index = self.first_admissible()?;
         let lane = &mut self.lanes[index];
         let (_, (waker, since)) = lane.queue.pop_first()?;
         lane.issued += 1;
@@ -82,17 +113,46 @@ impl State {
 
 impl Admission {
     pub(super) fn new(config: &Config) -> Self {
-        let permits = config.max_threads - SERVICE_THREADS - config.processors;
+        let capacity = config.max_threads - SERVICE_THREADS - config.processors;
         let lanes = Kind::ALL.map(|kind| {
-            let (natural_limit, share) =
-                if kind == Kind::Compute { (config.processors, 8) } else { (permits, 16) };
-            let limit = natural_limit.min(config.call_limits[kind as usize]);
-            Lane { reserved: (permits / share).clamp(1, limit), limit, ..Lane::default() }
+            let natural_limit = if kind == Kind::Compute { config.processors } else { capacity };
+            Lane { limit: natural_limit.min(config.call_limits[kind as usize]), ..Lane::default() }
         });
-        let shared = permits - lanes.iter().map(|lane| lane.reserved).sum::<usize>();
-        Self {
-            contended: AtomicBool::new(false),
-            state: Lock::new(State { lanes, shared, last_ticket: 0, last_shared_grant: None }),
+        // A task that has a thread of its own needs no other.
+        let unbacked = if config.thread_per_task { capacity } else { Kind::COUNT * config.processors };
+        let mut state = State {
+            lanes,
+            shared: 0,
+            capacity,
+            permits: 0,
+            backed: unbacked,
+            last_ticket: 0,
+            last_shared_grant: None,
+        };
+        state.share_out(capacity);
+        Self { contended: AtomicBool::new(false), unbacked, state: Lock::new(state) }
+    }
+
+    /// Takes note that there are `threads` beyond the processors', and whether the OS has `refused` more.
+    /// Returns how many more threads the callers in the queue could use.
+    pub(super) fn back_with(&self, threads: usize, refused: bool) -> usize {
+        let mut state = self.state.lock();
+        let permits = if refused { threads.clamp(Kind::COUNT, state.capacity) } else { state.capacity };
+        if state.permits != permits {
+            state.share_out(permits);
+        }
+        state.backed = threads.max(self.unbacked.min(permits));
+        drop(state);
+        while self.is_contended() && self.change(|state| state.first_admissible().is_some()) {}
+
+        let state = self.state.lock();
+        let wanted = |&kind: &Kind| {
+            let Lane { queue, limit, issued, .. } = &state.lanes[kind as usize];
+            if refused || state.has_share(kind) { queue.len().min(limit.saturating_sub(*issued)) } else { 0 }
+        };
+        match Kind::ALL.iter().map(wanted).sum::<usize>() {
+            0 => 0,
+            wanted => (state.issued() + wanted).min(state.capacity).saturating_sub(threads),
         }
     }
 
@@ -102,10 +162,9 @@ impl Admission {
         self.contended.load(Relaxed)
     }
 
-    /// A caller is queued only while there is no room for it, so this overtakes nobody.
     pub(super) fn try_acquire(&self, kind: Kind) -> bool {
         let mut state = self.state.lock();
-        let granted = state.has_room(kind);
+        let granted = state.has_room(kind) && state.lanes[kind as usize].queue.is_empty();
         state.lanes[kind as usize].issued += usize::from(granted);
         granted
     }
@@ -143,8 +202,7 @@ impl Admission {
             .filter(|&&other| other != kind)
             .map(|&other| state.lanes[other as usize].reserved)
             .sum();
-        let permits = state.shared + state.lanes.iter().map(|lane| lane.reserved).sum::<usize>();
-        let limit = (*limit).min(permits - reserved_for_others);
+        let limit = (*limit).min(state.permits - reserved_for_others);
         CallStats {
             running: issued.saturating_sub(kept),
             queued: queue.len(),
@@ -175,6 +233,10 @@ impl Scheduler {
                 .into_iter()
                 .filter(|&kind| kept[kind as usize])
                 .for_each(|kind| self.admission.release(kind));
+        }
+        if self.admission.state.lock().has_share(kind) && self.admission.is_contended() {
+            // All that it lacks is a thread.
+            self.idle.monitor.unpark();
         }
         Ticket { admission: &self.admission, kind, number }
     }

@@ -24,14 +24,19 @@ pub(super) struct Watched<'a> {
 
 /// Runs all that a worker's thread does.
 pub(super) fn watching(worker: &Worker, body: impl FnOnce()) {
-    let set = |watched: *const Watched<'_>| {
-        // SAFETY: the key is ours, and the pointer is withdrawn before the borrow ends.
-        key().map(|key| unsafe { libc::pthread_setspecific(key, watched.cast()) })
-    };
     let watched = Watched { worker, own_guard: sys::thread::own_guard() };
-    set(&watched);
-    let _withdraw = Defer(|| _ = set(ptr::null()));
+    set_watched(&watched);
+    let _stop = Defer(stop_watching);
     body();
+}
+
+pub(super) fn stop_watching() {
+    set_watched(ptr::null());
+}
+
+fn set_watched(watched: *const Watched<'_>) {
+    // SAFETY: the key is ours, and `watching` withdraws the pointer before the borrow ends.
+    key().map(|key| unsafe { libc::pthread_setspecific(key, watched.cast()) });
 }
 
 fn key() -> Option<libc::pthread_key_t> {
@@ -41,16 +46,14 @@ fn key() -> Option<libc::pthread_key_t> {
 /// Calls `f` if the calling OS thread is a worker's, under whichever identity.
 pub(super) fn with_watched(f: impl FnOnce(&Watched<'_>)) {
     // SAFETY: the call only reads the carrier's own word, which `watching` keeps valid while it is set.
-    let watched = key().and_then(|key| unsafe { as_carrier(|| libc::pthread_getspecific(key)).cast::<Watched<'_>>().as_ref() });
+    let watched = key().and_then(|key| unsafe {
+        as_carrier(|| libc::pthread_getspecific(key)).cast::<Watched<'_>>().as_ref()
+    });
     watched.map(f);
 }
 
 pub(super) fn install_handlers() {
     WATCHED.get_or_init(|| {
-        extern "C" fn in_forked_child() {
-            Active::forget();
-        }
-        unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
         let mut key = 0;
         // SAFETY: `key` is a live local.
         (unsafe { libc::pthread_key_create(&mut key, None) } == 0).then_some(key)
@@ -66,12 +69,15 @@ extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void
         let own_size = |job: &Job| job.stack_size().unwrap_or(worker.scheduler.config.stack_size);
         let Some(fiber) = worker.stage.running() else {
             return Active::with(|active| {
-                let job = active.filter(|_| own_guard.contains(&address)).map(Active::job);
-                job.into_iter().for_each(|job| abort_for_overflow(job, own_size(job), "task::Builder"))
+                if let Some(job) = active.filter(|_| own_guard.contains(&address)).map(Active::job) {
+                    abort_for_overflow(job, own_size(job), "task::Builder");
+                }
             });
         };
         match &fiber.job.try_lock().and_then(|job| job.clone()) {
-            Some(job) if fiber.guard().contains(&address) => abort_for_overflow(job, own_size(job), "task::Builder"),
+            Some(job) if fiber.guard().contains(&address) => {
+                abort_for_overflow(job, own_size(job), "task::Builder")
+            }
             // Inside `as_os_thread`.
             Some(job) if own_guard.contains(&address) => {
                 abort_for_overflow(job, worker.scheduler.worker_stack_size(), "runtime::Builder");

@@ -4,14 +4,13 @@
 //! The runtime's own workers still fire the timers and drive the netpoller, so waits, cancellation
 //! and shutdown need no second implementation.
 
-use super::{Scheduler, crash};
 use super::active::Active;
 use super::diagnostics::timeline::{self, Event};
 use super::fiber::{Exit, Fiber};
 use super::job::{Fate, Job};
 use super::threads::Role;
 use super::worker::Worker;
-use crate::sys::futex::Parker;
+use super::{Scheduler, crash};
 use crate::sys::thread;
 use std::io;
 use std::sync::Arc;
@@ -75,15 +74,17 @@ impl Scheduler {
     }
 
     /// The dedicated form of a wake that has ended a park.
-    pub(super) fn wake_dedicated(&self, parker: &Parker) {
+    pub(super) fn wake_dedicated(&self, fiber: &Fiber) {
         self.injected_wakes.fetch_add(1, SeqCst);
-        parker.unpark();
+        fiber.parker.unpark();
     }
 }
 
 /// The dedicated form of a switch.
 pub(super) fn block(fiber: &Fiber, worker: &Worker, exit: Exit) {
-    let (Exit::Parked, Some(parker)) = (exit, &fiber.own_thread) else { return std::thread::yield_now() };
+    if exit != Exit::Parked {
+        return std::thread::yield_now();
+    }
     let home = &fiber.home;
     // Counted first, as a fiber's park is, so that the wake is never counted before it.
     worker.last_processor().core.lock().counts.parks += 1;
@@ -92,11 +93,11 @@ pub(super) fn block(fiber: &Fiber, worker: &Worker, exit: Exit) {
         return;
     }
     home.earliest_timer().into_iter().for_each(|deadline| worker.poller.wake_by(deadline));
-    if fiber.record.parking().cause.awaited.needs_monitor() {
+    if fiber.record.parking().cause.awaited.needs_monitor() || fiber.record.deadline().is_some() {
         home.idle.roster().rouse_monitor();
     }
     timeline::note(|| Event::Run(None));
     while fiber.state.is_parked() {
-        parker.park(None);
+        fiber.parker.park(None);
     }
 }

@@ -4,6 +4,7 @@
 use super::job::{Job, Site, contain_panic};
 use super::park_state::ParkState;
 use super::record::Record;
+use super::trim::Depth;
 use super::{Phase, Scheduler, switch};
 use crate::identity::{Carrier, Identity, Retirement, as_os_thread};
 use crate::sys::Lock;
@@ -11,17 +12,20 @@ use crate::sys::futex::Parker;
 use crate::sys::stack::GUARD_BYTES;
 use crossbeam_utils::atomic::AtomicCell;
 use std::cell::{Cell, UnsafeCell};
+use std::io;
 use std::ops::{Deref, Range};
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 use std::task::Wake;
-use std::io;
 
 pub(crate) struct Fiber {
     pub(super) state: ParkState,
-    /// In place of an identity, for a task that has a thread of its own. Such a fiber has no `Ready`.
-    pub(super) own_thread: Option<Parker>,
+    /// Set if it keeps its thread while it is parked, and blocks on `parker`: always for a task without
+    /// an identity, and otherwise see `altered.rs`. It changes only while the task runs.
+    keeps_thread: AtomicBool,
+    pub(super) parker: Parker,
+    pub(super) depth: Depth,
     /// While the task stands in a line that others share, this points to a `&mut dyn FnMut()` on its
     /// stack that takes it out.
     pub(super) withdrawal: AtomicPtr<()>,
@@ -54,13 +58,17 @@ pub(super) enum Exit {
     Yielded,
     /// It has no task any more.
     Finished,
+    /// Its task is never to run again.
+    Leaked,
 }
 
 impl Fiber {
     fn new(home: Arc<Scheduler>, identity: Option<Identity>, stack_size: Option<usize>, key: usize) -> Self {
         Self {
             state: ParkState::default(),
-            own_thread: identity.is_none().then(Parker::default),
+            keeps_thread: identity.is_none().into(),
+            parker: Parker::default(),
+            depth: Depth::default(),
             withdrawal: AtomicPtr::default(),
             memory: identity.as_ref().map_or(0..0, Identity::memory),
             identity: UnsafeCell::new(identity),
@@ -99,6 +107,31 @@ impl Fiber {
         self.state.is_parked()
     }
 
+    /// Whether nothing in its runtime can end the wait that it is in.
+    pub(super) fn waits_for_foreign_wake(&self) -> bool {
+        self.record.is_in_foreign_wait() && self.record.parking().indefinite
+    }
+
+    #[inline(always)]
+    pub(super) fn keeps_thread(&self) -> bool {
+        self.keeps_thread.load(Relaxed)
+    }
+
+    /// Only for the task itself. A waker learns of it through the park that follows.
+    pub(super) fn set_keeps_thread(&self, keeps: bool) {
+        self.keeps_thread.store(keeps, Relaxed);
+    }
+
+    /// For whoever has just ended its park.
+    #[inline(always)]
+    fn into_ready(self: Arc<Self>) -> Option<Ready> {
+        if self.keeps_thread() {
+            self.home.wake_dedicated(&self);
+            return None;
+        }
+        Some(Ready(self))
+    }
+
     /// Where an overflow of its stack faults.
     pub(super) fn guard(&self) -> Range<usize> {
         self.memory.start.saturating_sub(GUARD_BYTES)..self.memory.start
@@ -106,8 +139,10 @@ impl Fiber {
 
     /// Keeps a parked task from running until the result is dropped. A wake meanwhile takes effect then.
     pub(super) fn detain(self: &Arc<Self>) -> Option<Detained> {
-        (self.own_thread.is_none() && self.state.try_detain())
-            .then(|| Detained(Some(Ready(Arc::clone(self)))))
+        // One that has come to keep its thread meanwhile is woken for no reason.
+        (!self.keeps_thread() && self.state.try_detain())
+            .then(|| Arc::clone(self).into_ready())?
+            .map(|ready| Detained(Some(ready)))
     }
 }
 
@@ -115,19 +150,8 @@ impl Fiber {
 pub(super) struct Detained(Option<Ready>);
 
 impl Detained {
-    fn identity(&mut self) -> &Identity {
-        self.0.as_mut().expect("present until dropped").identity()
-    }
-
-    /// Calls `f` so that a backtrace goes on through the task's frames.
-    pub(super) fn call_above_frames(&mut self, mut f: impl FnMut()) {
-        // SAFETY: the `Ready` keeps it suspended.
-        unsafe { self.identity().call_above_frames(&mut || contain_panic(&mut f)) }
-    }
-
-    pub(super) fn release_unused_stack(&mut self) {
-        // SAFETY: the `Ready` keeps it suspended.
-        unsafe { self.identity().release_unused_stack() }
+    pub(super) fn fiber(&self) -> &Ready {
+        self.0.as_ref().expect("present until dropped")
     }
 }
 
@@ -138,7 +162,7 @@ impl Drop for Detained {
         fiber.home.notes.note_dependency();
         if !fiber.state.try_park() {
             super::schedule_woken(fiber);
-        } else if fiber.home.phase() == Phase::Stopped {
+        } else if fiber.home.phase() == Phase::Stopped && !fiber.waits_for_foreign_wake() {
             fiber.0.wake();
         }
     }
@@ -147,11 +171,10 @@ impl Drop for Detained {
 impl Wake for Fiber {
     #[inline]
     fn wake(self: Arc<Self>) {
-        if self.state.wake() {
-            match &self.own_thread {
-                None => super::schedule_woken(Ready(self)),
-                Some(parker) => self.home.wake_dedicated(parker),
-            }
+        if self.state.wake()
+            && let Some(ready) = self.into_ready()
+        {
+            super::schedule_woken(ready);
         }
     }
 }
@@ -216,6 +239,17 @@ impl Ready {
                 Err(Self((*fiber).kept_handle.take().expect("it was just kept")))
             }
         }
+    }
+
+    /// Calls `f` so that a backtrace goes on through the task's frames.
+    pub(super) fn call_above_frames(&self, mut f: impl FnMut()) {
+        // SAFETY: the `Ready` keeps it suspended.
+        unsafe { self.identity().call_above_frames(&mut || contain_panic(&mut f)) }
+    }
+
+    pub(super) fn release_unused_stack(&self) {
+        // SAFETY: the `Ready` keeps it suspended.
+        unsafe { self.identity().release_unused_stack() }
     }
 
     /// Gives up on a task for good, and leaks its stack. It first leaves the line that it stands in,

@@ -39,9 +39,17 @@ impl Gate {
     }
 
     pub(super) fn hold(&self, runnable: Runnable) {
+        self.change(|held| held.push_back(runnable));
+    }
+
+    pub(super) fn change<R>(&self, change: impl FnOnce(&mut VecDeque<Runnable>) -> R) -> R {
         let mut held = self.held.lock();
-        held.push_back(runnable);
+        let result = change(&mut held);
         self.len.store(held.len(), Relaxed);
+        if held.is_empty() {
+            held.shrink_to_fit();
+        }
+        result
     }
 
     pub(super) fn for_each(&self, visit: impl FnMut(&Runnable)) {
@@ -49,15 +57,6 @@ impl Gate {
     }
 
     pub(super) fn release_one(&self) -> Option<Runnable> {
-        if !self.has_work() {
-            return None;
-        }
-        let mut held = self.held.lock();
-        let released = held.pop_front();
-        self.len.store(held.len(), Relaxed);
-        if held.is_empty() {
-            held.shrink_to_fit();
-        }
-        released
+        self.has_work().then(|| self.change(VecDeque::pop_front))?
     }
 }

@@ -102,10 +102,7 @@ impl<'a> Call<'a> {
             worker.seat.stray.store(None);
             drop(core);
         } else if expected > QUICK {
-            core.counts.handoffs += 1;
-            core.disown();
-            drop(core);
-            worker.scheduler.hand_off(worker.processor.get(), &worker.poller);
+            worker.give_up_processor(core);
         } else {
             core.calls += 1;
             core.activity = Activity::Blocking;
@@ -157,6 +154,10 @@ impl Call<'_> {
 impl Drop for Call<'_> {
     #[inline]
     fn drop(&mut self) {
+        // The call has forked, and this is the child.
+        if self.active.scheduler().is_inherited() {
+            return;
+        }
         let has_processor =
             self.active.keeping_errno(|| self.active.with_worker(|worker| self.leave(worker)));
         self.active.blocking.set(false);
@@ -164,12 +165,19 @@ impl Drop for Call<'_> {
         if has_processor {
             self.active.spend_budget();
         } else if self.active.can_park() {
-            self.active.yield_now();
+            self.active.yield_unasked();
         }
     }
 }
 
 impl Worker {
+    pub(super) fn give_up_processor(&self, mut core: LockGuard<'_, Core>) {
+        core.counts.handoffs += 1;
+        core.disown();
+        drop(core);
+        self.scheduler.hand_off(self.processor.get(), &self.poller);
+    }
+
     pub(super) fn take_idle_processor(&self, site: Site) -> bool {
         self.set_clock(clock::now());
         let processor = self.scheduler.idle.roster().take_processor();

@@ -197,8 +197,9 @@ impl Roster<'_> {
         }
     }
 
-    /// Gives a worker without a processor its post, or none if the runtime has stopped.
-    pub(super) fn enlist(&mut self, seat: &Arc<Seat>) -> Option<Post> {
+    /// Gives a worker without a processor its post, or none if the runtime has stopped. `extra_stay` is
+    /// added to its keep-alive.
+    pub(super) fn enlist(&mut self, seat: &Arc<Seat>, extra_stay: Duration) -> Option<Post> {
         if self.state.stopped {
             return None;
         }
@@ -207,7 +208,7 @@ impl Roster<'_> {
             self.state.poller = Some(Arc::clone(seat));
             Post::Polling
         } else {
-            self.state.sleepers.push_back((Arc::clone(seat), Instant::now()));
+            self.state.sleepers.push_back((Arc::clone(seat), Instant::now() + extra_stay));
             Post::Asleep
         };
         if self.has_spare_worker() {

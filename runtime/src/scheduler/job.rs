@@ -216,6 +216,11 @@ impl Job {
         self.state.load(Acquire) & FINISHED != 0
     }
 
+    /// False if nobody can be waiting for it to end.
+    pub(crate) fn is_watched(&self) -> bool {
+        self.state.load(Relaxed) & WATCHED != 0
+    }
+
     #[inline]
     pub(crate) fn is_over(&self) -> bool {
         self.state.load(Acquire) & (FINISHED | ABANDONED) != 0

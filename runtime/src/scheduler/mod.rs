@@ -12,14 +12,18 @@
 
 mod active;
 mod admission;
+mod altered;
+mod convoy;
 mod crash;
 mod dedicated;
 pub(crate) mod diagnostics;
 mod fiber;
+mod fork;
 mod gate;
 mod handoff;
 mod idle;
 mod job;
+mod leak;
 #[cfg(all(test, loom))]
 mod models;
 mod monitor;
@@ -28,17 +32,22 @@ mod pool;
 mod processor;
 mod reclaim;
 mod record;
+mod recruit;
 mod retake;
 mod search;
 mod shutdown;
+mod sweep;
 mod switch;
 mod threads;
 mod throttle;
 mod timers;
+mod trim;
 mod worker;
 
 pub(crate) use active::Active;
 pub(crate) use admission::Kind;
+pub(crate) use altered::{Aspect, note_alteration};
+pub(crate) use fork::end_process_with_main_thread;
 pub(crate) use handoff::{Call, Pace};
 pub use job::ShutDown;
 pub(crate) use job::{Job, Options, Outcome, Signal, Site, contain_panic};
@@ -46,21 +55,24 @@ pub(crate) use record::{Awaited, Cause, Holding};
 pub(crate) use shutdown::Phase;
 pub(crate) use threads::SERVICE_THREADS;
 
-use crate::identity::{Factory, as_os_thread};
+use crate::identity::Factory;
 use crate::sys::facade::{AtomicBool, AtomicU64, AtomicUsize, Injector, fence};
 use crate::sys::{self, Lock, clock};
 use admission::Admission;
+use convoy::Convoy;
 use crossbeam_deque::Steal;
 use crossbeam_utils::CachePadded;
 use diagnostics::Lag;
 use diagnostics::timeline::{self, Event};
 use fiber::Ready;
 use gate::Gate;
-use greenroom_netpoll::Poller;
+use greenroom_netpoll::{Critical, Poller, Process};
 use idle::{Idle, Summons};
 use pool::Pool;
 use processor::Processor;
+use recruit::Recruits;
 use shutdown::Shutdown;
+use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::*;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -93,6 +105,9 @@ enum Shortage {
 
 pub(crate) struct Scheduler {
     config: Config,
+    process: Process,
+    /// Its place among the runtimes that have been started.
+    number: NonZeroU64,
     processors: Box<[CachePadded<Processor>]>,
     /// The injectors: work from threads that have no processor.
     spawned: Injector<Arc<Job>>,
@@ -103,6 +118,8 @@ pub(crate) struct Scheduler {
     threads: CachePadded<Threads>,
     pool: CachePadded<Pool>,
     admission: CachePadded<Admission>,
+    recruits: Recruits,
+    convoy: Convoy,
     throttle: Throttle,
     /// Tasks for which no stack could be had.
     stackless: Gate,
@@ -124,24 +141,28 @@ impl Scheduler {
         crate::sys::library::stay_loaded();
         let pool = Pool::new(if config.thread_per_task { None } else { Factory::get()? }, config.stack_size);
         crash::install_handlers();
+        fork::install_handler();
         clock::now();
         let poller = Poller::new()
             .map_err(|error| io::Error::new(error.kind(), format!("cannot open the netpoller: {error}")))?;
         let scheduler =
             Self::new(Config { thread_per_task: !pool.has_identities(), ..config }, pool, &poller);
         diagnostics::enrol(&scheduler)?;
-        let for_monitor = Arc::clone(&scheduler);
-        sys::thread::spawn(c"greenroom-mon", move || monitor::run(&for_monitor, &poller))?;
-        for processor in 0..scheduler.processors.len() {
+        let for_monitor = (Arc::clone(&scheduler), Arc::clone(&poller));
+        sys::thread::spawn(c"greenroom-mon", move || monitor::run(&for_monitor.0, &for_monitor.1))?;
+        for processor in (0..scheduler.processors.len()).filter(|_| scheduler.threads.reserve(Role::Worker)) {
             scheduler
-                .start_worker(processor)
+                .start_worker(move |worker| search::run(worker, Some(processor)))
                 .inspect_err(|_| _ = scheduler.begin_shutdown(Duration::ZERO))?;
         }
         Ok(scheduler)
     }
 
     fn new(config: Config, pool: Pool, poller: &Arc<Poller>) -> Arc<Self> {
+        static STARTED: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
         Arc::new(Self {
+            process: Process::current(),
+            number: NonZeroU64::MIN.saturating_add(STARTED.fetch_add(1, Relaxed)),
             processors: iter::repeat_with(Default::default).take(config.processors).collect(),
             spawned: Injector::new(),
             woken: Injector::new(),
@@ -151,6 +172,8 @@ impl Scheduler {
             threads: Threads::new(config.max_threads).into(),
             pool: pool.into(),
             admission: Admission::new(&config).into(),
+            recruits: Recruits::new(config.processors),
+            convoy: Convoy::default(),
             throttle: Throttle::default(),
             stackless: Gate::default(),
             poller: Arc::downgrade(poller),
@@ -168,9 +191,16 @@ impl Scheduler {
         Worker::with_current(|worker| Some(Arc::clone(&worker?.0.scheduler)))
     }
 
-    /// Fails, after dropping the job's closure, only if the task needs a thread and cannot have one.
+    /// Fails, after dropping the job's closure, only if the task needs a thread and cannot have one, or in
+    /// a forked child.
     #[inline]
     pub(crate) fn spawn(self: &Arc<Self>, job: Arc<Job>) -> io::Result<()> {
+        if self.is_inherited() {
+            job.discard(job::Fate::Drop);
+            return Err(io::Error::other(
+                "this runtime belongs to the process that this one was forked from",
+            ));
+        }
         if self.is_thread_per_task() {
             return self.spawn_dedicated(&job).inspect_err(|_| job.discard(job::Fate::Drop));
         }
@@ -257,33 +287,9 @@ impl Scheduler {
         match summons {
             Some(Summons::Sleeper(seat)) => seat.parker.unpark(),
             Some(Summons::Poller) => self.poller.upgrade().iter().for_each(|poller| poller.interrupt()),
-            Some(Summons::NewThread(processor)) => {
-                let started = as_os_thread(|| self.start_worker(processor));
-                if !started.inspect_err(|error| self.report(Shortage::Threads, error)).unwrap_or(false) {
-                    let mut roster = self.idle.roster();
-                    roster.put_processor(processor);
-                    self.idle.end_search();
-                    roster.rouse_monitor();
-                }
-            }
+            Some(Summons::NewThread(processor)) => self.recruit(processor),
             None => {}
         }
-    }
-
-    /// Returns false at the cap.
-    fn start_worker(self: &Arc<Self>, processor: usize) -> io::Result<bool> {
-        let Some(poller) = self.poller.upgrade().filter(|_| self.threads.reserve(Role::Worker)) else {
-            return Ok(false);
-        };
-        let scheduler = Arc::clone(self);
-        let stack_size = self.worker_stack_size();
-        let started = sys::thread::spawn_with_stack(c"greenroom", stack_size, move || search::run(scheduler, poller, processor));
-        started.inspect_err(|_| self.threads.release(Role::Worker)).map(|()| true)
-    }
-
-    /// `as_os_thread` runs a task's code there, and it should have what a std thread has.
-    fn worker_stack_size(&self) -> usize {
-        self.config.stack_size.max(2 << 20)
     }
 
     /// Whether a searcher would find a task, next-task slots aside.
@@ -317,14 +323,16 @@ impl Scheduler {
     }
 
     fn report(&self, shortage: Shortage, cause: &io::Error) {
-        let last = &mut self.reported.lock()[shortage as usize];
-        if last.is_none_or(|last| last.elapsed() >= REPORT_INTERVAL) {
-            *last = Some(Instant::now());
+        let is_due = |last: &&mut Option<Instant>| last.is_none_or(|last| last.elapsed() >= REPORT_INTERVAL);
+        let due = Some(&mut self.reported.lock()[shortage as usize])
+            .filter(is_due)
+            .map(|last| *last = Some(Instant::now()));
+        if due.is_some() {
             let consequence = match shortage {
                 Shortage::Stacks => "out of stacks, so new tasks wait until one is free",
                 Shortage::Threads => "going on with the threads that there are",
             };
-            sys::write_to_stderr(format_args!("{consequence}: {cause}"));
+            sys::offer_to_stderr(format_args!("{consequence}: {cause}"));
         }
     }
 }
@@ -349,6 +357,10 @@ fn schedule_woken(fiber: Ready) {
 
 #[inline(never)]
 fn schedule_from_outside(fiber: Ready) {
+    if fiber.home.is_inherited() {
+        return std::mem::forget(fiber);
+    }
+    let _critical = Critical::enter();
     Worker::with_current(|worker| match worker {
         Some((worker, Standing::Dispatcher)) if Arc::ptr_eq(&worker.scheduler, &fiber.home) => {
             worker.push_event(fiber)

@@ -5,8 +5,11 @@
 use super::Scheduler;
 use super::diagnostics::Observer;
 use super::reclaim::Reclaimer;
+use super::recruit::Recruiter;
 use super::retake::Watch;
 use super::shutdown::{Phase, Teardown};
+use super::trim::Trimmer;
+use crate::futex_table::Courier;
 use crate::sys;
 use crate::sys::clock::earlier;
 use greenroom_netpoll::Poller;
@@ -20,8 +23,14 @@ const LONGEST_TICK: Duration = Duration::from_millis(1);
 pub(super) fn run(scheduler: &Arc<Scheduler>, poller: &Poller) {
     sys::thread::disable_timer_slack();
     sys::thread::prefer_short_turns();
+    crate::identity::reset_float_modes();
+    Courier::during(&scheduler.idle.monitor, |deliver_wakes| watch_over(scheduler, poller, deliver_wakes));
+}
+
+fn watch_over(scheduler: &Arc<Scheduler>, poller: &Poller, deliver_wakes: &dyn Fn()) {
     let mut watch = Watch::new(scheduler.processors.len());
-    let mut reclaimer = Reclaimer::default();
+    let (mut recruiter, mut reclaimer, mut trimmer) =
+        (Recruiter::default(), Reclaimer::default(), Trimmer::default());
     let mut teardown = Teardown::new(scheduler);
     let mut observer = Observer::new();
     let mut tick = LONGEST_TICK;
@@ -29,6 +38,8 @@ pub(super) fn run(scheduler: &Arc<Scheduler>, poller: &Poller) {
         let now = Instant::now();
         scheduler.idle.roster().monitor_begins_look();
         let hurried = scheduler.hurry.swap(false, Relaxed);
+        deliver_wakes();
+        let next_recruit = recruiter.work(scheduler, now);
         teardown.advance(scheduler, poller, now);
         let phase = scheduler.phase();
         if phase < Phase::Stopped {
@@ -41,17 +52,22 @@ pub(super) fn run(scheduler: &Arc<Scheduler>, poller: &Poller) {
         if unattended {
             scheduler.notify();
         }
-        let next_observation =
-            if phase == Phase::Running { observer.look(scheduler, unattended, now) } else { None };
+        let next_chore = match phase {
+            Phase::Running => {
+                earlier(observer.look(scheduler, unattended, now), trimmer.work(scheduler, now))
+            }
+            Phase::Cancelling | Phase::Unwinding => None,
+            Phase::Stopped => (!Teardown::resume_stragglers(scheduler)).then(|| now + LONGEST_TICK),
+        };
 
         tick = if hurried || watch.is_alert(now) { SHORTEST_TICK } else { (tick * 2).min(LONGEST_TICK) };
         let next_look = now + tick;
         let workers_leaving = scheduler.threads.reap();
         let quiet = scheduler.idle.processors() == scheduler.processors.len() || phase == Phase::Stopped;
         let next_reclaim = reclaimer.work(scheduler, quiet, next_look);
-        if phase == Phase::Stopped && scheduler.threads.census().workers == 0 && reclaimer.is_done(scheduler)
-        {
-            return teardown.finish(scheduler);
+        let deserted = phase == Phase::Stopped && scheduler.threads.census().workers == 0;
+        if deserted && reclaimer.is_done(scheduler) && teardown.finish(scheduler) {
+            return;
         }
 
         let tasks_held = scheduler.throttle.gate.len() + scheduler.stackless.len() > 0;
@@ -63,7 +79,7 @@ pub(super) fn run(scheduler: &Arc<Scheduler>, poller: &Poller) {
             Phase::Stopped => true,
         };
         if may_sleep && !workers_leaving {
-            scheduler.idle.monitor.park(earlier(next_reclaim, next_observation));
+            scheduler.idle.monitor.park([next_recruit, next_reclaim, next_chore].into_iter().flatten().min());
         } else {
             scheduler.idle.monitor.park(Some(next_look));
         }

@@ -21,6 +21,12 @@ impl ParkState {
         self.try_detain() || self.0.swap(NOTIFIED, AcqRel) == PARKED
     }
 
+    /// Makes the running task's next park return at once.
+    #[inline]
+    pub(super) fn notify_self(&self) {
+        self.0.swap(NOTIFIED, AcqRel);
+    }
+
     /// Whether a park can be skipped.
     #[inline]
     pub(super) fn is_notified(&self) -> bool {

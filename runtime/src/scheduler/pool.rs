@@ -147,7 +147,7 @@ impl Pool {
     pub(super) fn examine<T>(
         &self,
         keys: Range<usize>,
-        examine: impl Fn(&Arc<Fiber>) -> Option<T>,
+        mut examine: impl FnMut(&Arc<Fiber>) -> Option<T>,
     ) -> Option<Vec<T>> {
         let register = self.register.lock();
         (keys.start < register.capacity())

@@ -14,6 +14,7 @@ use super::timers::Timers;
 use crate::sys::Lock;
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Picks between rounds of chores: timers, the injectors and the netpoller.
 const PICKS_PER_CHORES: u32 = 64;
@@ -46,8 +47,12 @@ impl Runnable {
         let Self::Resume(fiber) = self else { return false };
         matches!(
             fiber.record.parking().cause.awaited,
-            Awaited::Mutex | Awaited::ReadLock | Awaited::WriteLock
+            Awaited::Mutex | Awaited::ReadLock | Awaited::WriteLock | Awaited::Futex
         )
+    }
+
+    pub(super) fn was_made_to_yield(&self) -> bool {
+        matches!(self, Self::Resume(fiber) if fiber.record.made_to_yield.load(Relaxed))
     }
 
     /// Whether it is a second entry for a job that has started.
@@ -198,6 +203,21 @@ impl Core {
     #[inline]
     pub(super) fn push_event(&mut self, fiber: Ready) {
         self.events.push_back(Runnable::Resume(fiber));
+    }
+
+    #[inline]
+    pub(super) fn has_free_slot(&self) -> bool {
+        self.woken.is_none()
+    }
+
+    pub(super) fn queues(&mut self) -> [&mut VecDeque<Runnable>; 2] {
+        [&mut self.events, &mut self.queue]
+    }
+
+    /// Has these run before all that is queued.
+    pub(super) fn push_first(&mut self, runnables: Vec<Runnable>) {
+        runnables.into_iter().rev().for_each(|runnable| self.events.push_front(runnable));
+        (self.events_first, self.served_event_last) = (true, false);
     }
 
     /// Returns whether that pushed another out to the queue.

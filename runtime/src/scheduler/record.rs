@@ -4,10 +4,12 @@
 //! consistent view only of a parked task.
 
 use super::job::Site;
+use crate::sys::clock;
 use crate::sys::thread::KernelThread;
 use crossbeam_utils::atomic::AtomicCell;
 use std::ptr;
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 /// Locks beyond this many are not recorded, so a deadlock through them goes unreported.
 const MAX_HELD: usize = 6;
@@ -38,6 +40,8 @@ pub(crate) enum Awaited {
     WaitGroup,
     Send,
     Receive,
+    /// One of std's locks, or another library's. Only a wake or its own timeout ends it.
+    Futex,
     /// How many arms.
     Select,
     Park,
@@ -52,7 +56,7 @@ impl Awaited {
         use Awaited::*;
         [
             Other, Sleep, Readable, Writable, Mutex, ReadLock, WriteLock, Once, Join, Scope, Group,
-            Semaphore, Condvar, Barrier, WaitGroup, Send, Receive, Select, Park, Future, Admission,
+            Semaphore, Condvar, Barrier, WaitGroup, Send, Receive, Futex, Select, Park, Future, Admission,
         ]
     };
 
@@ -120,6 +124,10 @@ pub(crate) struct Record {
     /// When it was woken, if that wake was timed, and how many wakes it stands for. Its waker writes.
     woken_at: AtomicU64,
     wake_weight: AtomicU8,
+    /// The deadline that it carries, or zero.
+    deadline: AtomicU64,
+    /// It is waiting for its turn without having asked to, so it may well hold a lock.
+    pub(super) made_to_yield: AtomicBool,
     /// The locks that it holds, and the scope or group that waits for it. Zero is a free slot.
     held: [AtomicUsize; MAX_HELD],
 }
@@ -132,6 +140,8 @@ impl Record {
             call: AtomicCell::new(None),
             woken_at: 0.into(),
             wake_weight: 0.into(),
+            deadline: 0.into(),
+            made_to_yield: false.into(),
             held: Default::default(),
         }
     }
@@ -154,6 +164,19 @@ impl Record {
             indefinite: wait & 1 << 8 != 0,
             since: (self.stamp.load(Relaxed) >> Stamp::THREAD_BITS) * Stamp::NANOS,
         }
+    }
+
+    /// Whether its last wait is in foreign code, and has not returned.
+    pub(super) fn is_in_foreign_wait(&self) -> bool {
+        self.parking().cause.awaited == Awaited::Futex
+    }
+
+    pub(super) fn note_deadline(&self, deadline: Option<Instant>) {
+        self.deadline.store(deadline.map_or(0, |deadline| clock::nanos(deadline).max(1)), Relaxed);
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        Some(self.deadline.load(Relaxed)).filter(|&deadline| deadline != 0).map(clock::instant)
     }
 
     pub(super) fn thread(&self) -> KernelThread {

@@ -2,6 +2,7 @@
 //! the task keeps its thread, and the kernel shares out the cores.
 
 use super::Scheduler;
+use super::convoy::Escort;
 use super::idle::{Seat, Stray};
 use super::job::Site;
 use super::processor::Activity;
@@ -42,6 +43,7 @@ pub(super) struct Watch {
     sightings: Vec<Sighting>,
     strays: VecDeque<Arc<Seat>>,
     governor: Governor,
+    escort: Escort,
     last_look: Instant,
     alert_until: Instant,
     next_review: Instant,
@@ -84,6 +86,7 @@ impl Watch {
             sightings: vec![sighting; processors],
             strays: VecDeque::new(),
             governor: Governor::new(processors),
+            escort: Escort::default(),
             last_look: now,
             alert_until: now,
             next_review: now,
@@ -99,6 +102,7 @@ impl Watch {
     pub(super) fn look(&mut self, scheduler: &Arc<Scheduler>, poller: &Poller, now: Instant) {
         let computing = self.review_strays(now);
         self.governor.update(&scheduler.throttle, computing, now);
+        self.escort.update(scheduler, self.strays.len() - computing, now);
         for index in 0..self.sightings.len() {
             if let Some(suspect) = self.observe(scheduler, index, now) {
                 self.judge(scheduler, poller, index, suspect, now);
@@ -218,6 +222,9 @@ impl Watch {
             self.governor.caught_computing(&scheduler.throttle, suspect.site, now);
         } else if needed {
             self.alert_until = now + ALERT_SPAN;
+        }
+        if stray == Some(Stray::Blocked) {
+            self.escort.caught_blocked(scheduler, index, now);
         }
         self.strays.extend(stray.map(|_| suspect.seat));
         scheduler.hand_off(index, poller);

@@ -5,14 +5,15 @@ use super::fiber::Exit;
 use super::idle::{Order, Post};
 use super::job::contain_panic;
 use super::processor::{Core, Loot, Runnable};
-use super::threads::Role;
+use super::recruit::CHILD_INTERVAL;
 use super::worker::Worker;
-use super::{Scheduler, crash, take_injected};
+use super::{Phase, Scheduler, take_injected};
 use crate::sys::clock::{self, earlier};
-use greenroom_netpoll::Poller;
+use crate::sys::thread;
 use std::hint;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -71,27 +72,44 @@ fn is_worth_stealing(victim: &Core, before: Option<Progress>) -> bool {
     }
 }
 
-/// The body of a worker thread, which starts out searching.
-pub(super) fn run(scheduler: Arc<Scheduler>, poller: Arc<Poller>, processor: usize) {
-    let mut this = Loop::new(Worker::install(scheduler, poller, processor));
-    crash::watching(&Rc::clone(&this.worker), || {
-        while let Some(runnable) = this.next_task() {
-            this.worker.execute(runnable);
+/// The body of a worker thread. It starts out searching if it has a processor, and else as a spare.
+pub(super) fn run(worker: &Rc<Worker>, processor: Option<usize>) {
+    let mut this = Loop::new(Rc::clone(worker), processor);
+    if processor.is_none() && !this.rest(Arrival::New) {
+        return;
+    }
+    while let Some(runnable) = this.next_task() {
+        worker.execute(runnable);
+        if worker.alteration.is_noted() && worker.step_aside_if_altered() {
+            while worker.stays_for_children() {
+                std::thread::sleep(CHILD_INTERVAL);
+            }
+            return;
         }
-    });
-    let Worker { scheduler, seat, .. } = &*this.worker;
-    scheduler.threads.announce_leaving(Role::Worker, seat.thread);
-    scheduler.idle.monitor.unpark();
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Arrival {
+    New,
+    FromWork,
+}
+
+impl Worker {
+    /// A child process with a parent-death signal would die with the thread.
+    fn stays_for_children(&self) -> bool {
+        self.scheduler.phase() < Phase::Stopped && thread::has_children()
+    }
 }
 
 impl Loop {
-    /// The worker takes its first processor, and already counts as searching.
-    pub(super) fn new(worker: Rc<Worker>) -> Self {
-        drop(worker.adopt(worker.processor.get()));
+    /// A worker that takes a processor already counts as searching.
+    pub(super) fn new(worker: Rc<Worker>, processor: Option<usize>) -> Self {
+        drop(processor.map(|processor| worker.adopt(processor)));
         Self {
             sightings: vec![None; worker.scheduler.processors.len()],
             worker,
-            searching: true,
+            searching: processor.is_some(),
             declined: false,
             futile_until: None,
             futile_thefts: 0,
@@ -109,7 +127,7 @@ impl Loop {
                 self.end_search();
                 return Some(runnable);
             }
-            if !self.rest() {
+            if !self.rest(Arrival::FromWork) {
                 return None;
             }
         }
@@ -270,7 +288,7 @@ impl Loop {
     }
 
     /// Gives up the processor and waits for another. Returns false if the thread should exit.
-    fn rest(&mut self) -> bool {
+    fn rest(&mut self, mut arrival: Arrival) -> bool {
         let worker = Rc::clone(&self.worker);
         let Worker { scheduler, poller, seat, .. } = &*worker;
         let had_processor = worker.core().map(|mut core| core.disown());
@@ -284,13 +302,25 @@ impl Loop {
         if std::mem::take(&mut self.searching) {
             scheduler.idle.end_search();
         }
+        let mut extra_stay = Duration::ZERO;
         let order = loop {
-            let Some(post) = roster.enlist(seat) else { return false };
+            let post = roster.enlist(seat, extra_stay);
             drop(roster);
+            if std::mem::replace(&mut arrival, Arrival::FromWork) == Arrival::New {
+                scheduler.recruits.arriving.fetch_sub(1, SeqCst);
+                scheduler.idle.monitor.unpark();
+            }
+            let Some(post) = post else { return false };
             scheduler.notify_if_work_waits();
             scheduler.earliest_timer().into_iter().for_each(|deadline| poller.wake_by(deadline));
             if post == Post::Asleep {
-                break self.sleep();
+                match self.sleep() {
+                    Order::Leave if worker.stays_for_children() => {
+                        (roster, extra_stay) = (scheduler.idle.roster(), CHILD_INTERVAL);
+                        continue;
+                    }
+                    order => break order,
+                }
             }
 
             poller.wait(&mut self.woken);

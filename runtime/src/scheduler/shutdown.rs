@@ -1,15 +1,22 @@
 //! Shutting a runtime down. The monitor drives it, so it goes on whoever asked for it.
 //!
-//! A started coroutine is never dropped or force-unwound. It is woken in the normal way, and its
+//! A started task is never dropped or force-unwound. It is woken in the normal way, and its
 //! wait sees the phase. What is still parked after the grace is leaked whole, stack and all, since
 //! other threads may borrow from it.
+//!
+//! A task in one of std's locks cannot be unwound, nor leaked: the lock may be handed to it. It stays
+//! parked as a **straggler**, and goes on when it is woken, on a thread of its own. The monitor stays for that.
 
+use super::fiber::{Fiber, Ready};
 use super::job::{Fate, Job};
 use super::processor::Runnable;
+use super::threads::Role;
+use super::worker::Worker;
 use super::{Scheduler, take_injected};
 use crate::sys::Lock;
 use crate::sys::thread::KernelThread;
 use greenroom_netpoll::Poller;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::*, fence};
 use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
@@ -17,7 +24,7 @@ use std::time::{Duration, Instant};
 
 /// How long unwinding may go on without any task ending.
 const GRACE: Duration = Duration::from_secs(1);
-/// The same when every task left has a thread of its own, and so can end without the runtime.
+/// The same when every task left has a thread of its own or will get one, and so needs no processor.
 const DETACHED_GRACE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +48,8 @@ pub(super) struct Shutdown {
     /// joiner into the injector, and a chain of those must not recurse.
     abandon_requests: AtomicUsize,
     leftovers: Lock<Option<Leftovers>>,
+    /// Stragglers that have been woken.
+    resumable: Lock<Vec<Ready>>,
 }
 
 /// What a shutdown did not end in good order.
@@ -49,7 +58,7 @@ pub(crate) struct Leftovers {
     pub outlived_cancel: usize,
     /// Tasks that were alive when the runtime stopped.
     pub left: Vec<Arc<Job>>,
-    /// Whether any of them is still on a thread.
+    /// Whether any of them is still on a thread, or may yet need one.
     pub holding_threads: bool,
 }
 
@@ -96,6 +105,10 @@ impl Scheduler {
         self.shutdown.leftovers.lock().take()
     }
 
+    pub(super) fn is_monitor(&self, thread: KernelThread) -> bool {
+        self.shutdown.monitor.get() == Some(&thread)
+    }
+
     /// Whether every thread of the runtime has gone.
     pub(crate) fn is_gone(&self) -> bool {
         self.shutdown.monitor.get().is_some_and(|monitor| monitor.is_gone())
@@ -105,7 +118,7 @@ impl Scheduler {
         let requests = &self.shutdown.abandon_requests;
         let mut pending = usize::from(requests.fetch_add(1, AcqRel) == 0);
         while pending > 0 {
-            self.take_all_injected().into_iter().for_each(abandon);
+            self.take_all_injected().into_iter().for_each(|runnable| self.abandon(runnable));
             pending = requests.fetch_sub(pending, AcqRel) - pending;
         }
     }
@@ -129,20 +142,39 @@ impl Scheduler {
 
     /// Tells the joiners of every task that can no longer run.
     fn abandon_all(&self, queued: Vec<Runnable>) {
-        queued.into_iter().for_each(abandon);
-        for fiber in self.pool.fibers().into_iter().filter(|fiber| fiber.is_parked()) {
+        queued.into_iter().for_each(|runnable| self.abandon(runnable));
+        for fiber in self
+            .pool
+            .fibers()
+            .into_iter()
+            .filter(|fiber| fiber.is_parked() && !fiber.waits_for_foreign_wake())
+        {
             // This sends a fiber to the injector, and so to `abandon`. A task with its own thread goes on
             // there, but may wait for a timer or a socket that nobody serves any more.
-            fiber.own_thread.iter().filter_map(|_| fiber.job()).for_each(|job| job.abandon());
+            fiber
+                .job()
+                .filter(|_| fiber.keeps_thread() && !fiber.record.is_in_foreign_wait())
+                .into_iter()
+                .for_each(|job| job.abandon());
             fiber.wake();
         }
     }
-}
 
-fn abandon(runnable: Runnable) {
-    match runnable {
-        Runnable::Start(job) => job.discard(Fate::Leak),
-        Runnable::Resume(fiber) => fiber.abandon(),
+    fn abandon(&self, runnable: Runnable) {
+        match runnable {
+            Runnable::Start(job) => job.discard(Fate::Leak),
+            Runnable::Resume(fiber) if fiber.record.is_in_foreign_wait() => {
+                self.shutdown.resumable.lock().push(fiber);
+                self.idle.monitor.unpark();
+            }
+            Runnable::Resume(fiber) => fiber.abandon(),
+        }
+    }
+
+    fn stragglers(&self) -> Vec<Arc<Fiber>> {
+        let mut fibers = self.pool.fibers();
+        fibers.retain(|fiber| fiber.record.is_in_foreign_wait());
+        fibers
     }
 }
 
@@ -153,6 +185,9 @@ pub(super) struct Teardown {
     outlived_cancel: usize,
     fewest_alive: usize,
     last_progress: Instant,
+    /// How many tasks were in foreign waits, if they have been counted since the last progress.
+    foreign_waits: Option<usize>,
+    stragglers: Vec<Arc<Fiber>>,
 }
 
 impl Teardown {
@@ -163,6 +198,8 @@ impl Teardown {
             outlived_cancel: 0,
             fewest_alive: usize::MAX,
             last_progress: Instant::now(),
+            foreign_waits: None,
+            stragglers: Vec::new(),
         }
     }
 
@@ -183,11 +220,15 @@ impl Teardown {
             self.last_progress = Instant::now();
         }
         if tasks.alive < self.fewest_alive {
-            (self.fewest_alive, self.last_progress) = (tasks.alive, Instant::now());
+            (self.fewest_alive, self.last_progress, self.foreign_waits) = (tasks.alive, Instant::now(), None);
         }
-        let grace = if tasks.blocking + tasks.unannounced >= tasks.alive { DETACHED_GRACE } else { GRACE };
-        if self.announced == Phase::Unwinding && (tasks.alive == 0 || self.last_progress + grace <= now) {
-            self.stop(scheduler, poller, tasks.running + tasks.blocking + tasks.unannounced > 0);
+        if self.announced < Phase::Unwinding || tasks.alive > 0 && now < self.last_progress + DETACHED_GRACE {
+            return;
+        }
+        let foreign_waits = *self.foreign_waits.get_or_insert_with(|| scheduler.stragglers().len());
+        let detached = tasks.blocking + tasks.unannounced + foreign_waits;
+        if detached >= tasks.alive || self.last_progress + GRACE <= now {
+            self.stop(scheduler, poller, tasks.running + detached > 0);
         }
     }
 
@@ -221,8 +262,33 @@ impl Teardown {
         scheduler.abandon_all(queued);
     }
 
-    /// The last step, once the workers have gone.
-    pub(super) fn finish(self, scheduler: &Scheduler) {
-        scheduler.abandon_all(scheduler.take_all_queued());
+    /// Once the runtime has stopped: finds threads for the stragglers that have been woken. Returns false
+    /// if one must wait for that.
+    pub(super) fn resume_stragglers(scheduler: &Arc<Scheduler>) -> bool {
+        let resumable = &scheduler.shutdown.resumable;
+        while let Some(fiber) = { resumable.lock().pop() } {
+            // It comes back if the OS refuses the thread.
+            let parcel = Arc::new(Lock::new(Some(fiber)));
+            let delivered = Arc::clone(&parcel);
+            let resume = move |worker: &Rc<Worker>| {
+                let fiber = delivered.lock().take();
+                fiber.into_iter().for_each(|fiber| worker.execute(Runnable::Resume(fiber)));
+            };
+            if !(scheduler.threads.reserve(Role::Worker) && scheduler.start_reporting(resume)) {
+                resumable.lock().extend(parcel.lock().take());
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The last step, once the workers have gone. Returns false while there are stragglers.
+    pub(super) fn finish(&mut self, scheduler: &Scheduler) -> bool {
+        while self.stragglers.pop_if(|fiber| !fiber.record.is_in_foreign_wait()).is_some() {}
+        if self.stragglers.is_empty() {
+            scheduler.abandon_all(scheduler.take_all_queued());
+            self.stragglers = scheduler.stragglers();
+        }
+        self.stragglers.is_empty()
     }
 }

@@ -86,7 +86,7 @@ impl Worker {
             Some((fiber, Exit::Parked)) => fiber.park().unwrap_or_else(|woken| self.requeue_woken(woken)),
             Some((fiber, Exit::Yielded)) => self.requeue_yielded(fiber),
             Some((fiber, Exit::Finished)) => self.keep_spare(fiber),
-            None => {}
+            Some((_, Exit::Leaked)) | None => {}
         }
     }
 }

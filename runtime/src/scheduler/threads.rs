@@ -26,6 +26,8 @@ struct State {
     census: Census,
     /// Threads that have said goodbye. They are still in the census.
     leaving: Vec<(Role, KernelThread)>,
+    /// How many workers there were when the OS refused one, unless it has given one since.
+    refused_at: Option<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -79,13 +81,28 @@ impl Threads {
         self.note(census);
     }
 
+    /// Records whether the OS gave a worker its thread.
+    pub(super) fn note_start(&self, started: bool) {
+        let state = &mut *self.state.lock();
+        state.refused_at = (!started).then_some(state.census.workers);
+    }
+
+    pub(super) fn refused_at(&self) -> Option<usize> {
+        self.state.lock().refused_at
+    }
+
+    /// The most workers that the cap and the OS allow, as far as is known.
+    pub(super) fn worker_limit(&self) -> usize {
+        self.refused_at().unwrap_or(self.max - SERVICE_THREADS)
+    }
+
     pub(super) fn announce_leaving(&self, role: Role, thread: KernelThread) {
         self.state.lock().leaving.push((role, thread));
     }
 
     /// Releases the threads that are gone, and returns whether more are on their way out.
     pub(super) fn reap(&self) -> bool {
-        let State { census, leaving } = &mut *self.state.lock();
+        let State { census, leaving, .. } = &mut *self.state.lock();
         for (role, _) in leaving.extract_if(.., |(_, thread)| thread.is_gone()) {
             *census.count(role) -= 1;
             self.note(census);

@@ -2,6 +2,7 @@
 //! for a running task; `search.rs` is what it does between tasks.
 
 use super::active::Active;
+use super::altered::Alteration;
 use super::diagnostics::Lag;
 use super::diagnostics::timeline::{self, Event};
 use super::fiber::{Exit, Fiber, Ready};
@@ -16,6 +17,7 @@ use greenroom_netpoll::Poller;
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Spare fibers that a processor keeps to itself. They move to and from the pool half at a time.
 const MAX_SPARES: usize = 64;
@@ -37,6 +39,7 @@ pub(crate) struct Worker {
     /// Set while it wakes tasks for timers and sockets.
     pub(super) dispatching: Cell<bool>,
     pub(super) stage: Stage,
+    pub(super) alteration: Alteration,
     /// The fiber to switch to, chosen by the one that is stopping.
     pub(super) successor: Cell<Option<Ready>>,
     /// The job for the spare fiber that runs next.
@@ -71,6 +74,7 @@ impl Worker {
             clock: Cell::new(now),
             dispatching: Cell::new(false),
             stage: Stage::for_this_thread(),
+            alteration: Alteration::none(),
             successor: Cell::new(None),
             starting: Cell::new(None),
             deferred: Cell::new(None),
@@ -87,6 +91,7 @@ impl Worker {
             }
             None => {
                 let worker = WORKER.try_with(|slot| slot.get().cloned()).ok().flatten();
+                let worker = worker.filter(|worker| !worker.scheduler.is_inherited());
                 f(worker.as_deref().map(|worker| {
                     (worker, if worker.dispatching.get() { Standing::Dispatcher } else { Standing::Guest })
                 }))
@@ -167,9 +172,13 @@ impl Worker {
 
     #[inline(never)]
     pub(super) fn requeue_yielded(&self, fiber: Ready) {
+        let unasked = fiber.record.made_to_yield.load(Relaxed);
         match self.core() {
             Some(mut core) => core.push(Runnable::Resume(fiber)),
             None => self.requeue_stray(fiber),
+        }
+        if unasked {
+            self.scheduler.convoy.note_yield();
         }
     }
 
@@ -232,6 +241,9 @@ impl Worker {
     /// Picks what runs after a task that is over. Returns a job if the same fiber can start it.
     #[inline(always)]
     pub(super) fn after_finish(&self, fiber: &Fiber, ran: bool) -> Option<Arc<Job>> {
+        if self.alteration.is_noted() {
+            self.step_aside_if_altered();
+        }
         let mut core = self.last_processor().core.lock();
         core.counts.finishes += u64::from(ran);
         if !self.may_pick(&mut core) {

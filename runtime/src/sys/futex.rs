@@ -1,13 +1,18 @@
 //! Blocking an OS thread.
 
-use super::facade::{self, FutexWord};
 use super::check;
+use super::facade::{self, FutexWord};
 use libc::c_long;
-use std::{io, ptr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::sync::{Arc, OnceLock};
 use std::task::Wake;
 use std::time::{Duration, Instant};
+use std::{io, ptr};
+
+pub(crate) type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
+
+/// Where `syscall` is captured, the way round that. The runtime's own waits must block their thread.
+pub(crate) static UNCAPTURED: OnceLock<Syscall> = OnceLock::new();
 
 /// Who wakes a futex. The two kinds do not hear each other.
 #[derive(Clone, Copy)]
@@ -46,9 +51,15 @@ pub(crate) fn is_readable(address: usize) -> bool {
 
 /// # Safety
 /// `timeout` must be null or live. The kernel checks `address`, and these operations only read it.
-unsafe fn call(address: usize, operation: i32, value: u32, timeout: *const libc::timespec) -> io::Result<c_long> {
+unsafe fn call(
+    address: usize,
+    operation: i32,
+    value: u32,
+    timeout: *const libc::timespec,
+) -> io::Result<c_long> {
+    let syscall = UNCAPTURED.get().copied().unwrap_or(libc::syscall);
     // SAFETY: the caller's promise.
-    check(unsafe { libc::syscall(libc::SYS_futex, address, operation, value, timeout) })
+    check(unsafe { syscall(libc::SYS_futex, address, operation, value, timeout) })
 }
 
 /// Blocks one thread until it is unparked. An unpark that comes first is remembered.

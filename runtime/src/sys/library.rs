@@ -16,7 +16,8 @@ pub(crate) fn thread_locals_of(code: usize) -> Option<Range<usize>> {
         let segments = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
         let of_type = |wanted| segments.iter().filter(move |segment| segment.p_type == wanted);
         let offset = code.wrapping_sub(object.dlpi_addr as usize);
-        of_type(libc::PT_LOAD).find(|loaded| offset.wrapping_sub(loaded.p_vaddr as usize) < loaded.p_memsz as usize)?;
+        of_type(libc::PT_LOAD)
+            .find(|loaded| offset.wrapping_sub(loaded.p_vaddr as usize) < loaded.p_memsz as usize)?;
         let start = Some(object.dlpi_tls_data.addr()).filter(|&start| start != 0)?;
         Some(start..start + of_type(libc::PT_TLS).next()?.p_memsz as usize)
     })

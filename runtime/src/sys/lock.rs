@@ -1,6 +1,7 @@
 //! The lock under the runtime's own short critical sections.
 
 use crate::sys::facade::{AtomicBool, spin_loop};
+use greenroom_netpoll::Critical;
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -28,14 +29,16 @@ impl<T> Lock<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> LockGuard<'_, T> {
+        let _critical = Critical::enter();
         if self.held.swap(true, Acquire) {
             acquire_contended(&self.held);
         }
-        LockGuard { lock: self, borrow: PhantomData }
+        LockGuard { lock: self, borrow: PhantomData, _critical }
     }
 
     pub(crate) fn try_lock(&self) -> Option<LockGuard<'_, T>> {
-        (!self.held.swap(true, Acquire)).then(|| LockGuard { lock: self, borrow: PhantomData })
+        let _critical = Critical::enter();
+        (!self.held.swap(true, Acquire)).then(|| LockGuard { lock: self, borrow: PhantomData, _critical })
     }
 }
 
@@ -58,6 +61,7 @@ fn acquire_contended(held: &AtomicBool) {
 pub(crate) struct LockGuard<'a, T> {
     lock: &'a Lock<T>,
     borrow: PhantomData<&'a mut T>,
+    _critical: Critical,
 }
 
 impl<T> Deref for LockGuard<'_, T> {

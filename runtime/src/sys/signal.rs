@@ -1,7 +1,9 @@
 //! Catching signals, so that each has its usual effect again once nobody catches it.
 
 use super::check;
-use libc::{SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH, c_int, c_void, siginfo_t};
+use libc::{
+    SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH, c_int, c_void, siginfo_t,
+};
 use signal_hook_registry::{SigId, register, unregister};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock, PoisonError};

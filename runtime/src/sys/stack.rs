@@ -1,8 +1,8 @@
 //! Guarded stacks, cut from slabs so that half a million of them take few mappings.
 
 use super::{Lock, check, futex};
-use std::os::unix::fs::FileExt;
 use std::ops::{Deref, Range};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use std::{fs, io, ptr};
@@ -55,6 +55,19 @@ pub(crate) unsafe fn release_below(address: usize, stack: &Range<usize>) {
     }
 }
 
+/// Gives back the pages of `stack` that lie well below the caller's frame, if that is in it at all.
+#[inline(never)]
+pub(crate) fn release_below_caller(stack: &Range<usize>) {
+    /// For the frames between here and the kernel.
+    const MARGIN: usize = 8 << 10;
+    let marker = 0_u8;
+    let here = ptr::from_ref(std::hint::black_box(&marker)).addr();
+    if stack.contains(&here) {
+        // SAFETY: a stack holds nothing below its innermost frame.
+        unsafe { release_below(here - MARGIN, stack) };
+    }
+}
+
 /// Addresses for stacks, whose pages cost nothing until they are touched. Unmapped when dropped.
 pub(crate) struct Mapping(Range<usize>);
 
@@ -77,7 +90,9 @@ impl Mapping {
         let mapping = Self::with_access(length, libc::PROT_NONE)?;
         let start = mapping.start as *mut libc::c_void;
         // SAFETY: the mapping is ours, and holds nothing. Only a locked one refuses this advice.
-        let locked = unsafe { libc::madvise(start, page_size(), libc::MADV_DONTNEED) != 0 && libc::munlock(start, length) == 0 };
+        let locked = unsafe {
+            libc::madvise(start, page_size(), libc::MADV_DONTNEED) != 0 && libc::munlock(start, length) == 0
+        };
         // SAFETY: as above.
         check(unsafe { libc::mprotect(start, length, libc::PROT_READ | libc::PROT_WRITE) })
             .map_err(|error| refusal(length, error))?;
@@ -93,7 +108,9 @@ impl Mapping {
 
 fn refusal(length: usize, error: io::Error) -> io::Error {
     let limits = match error.raw_os_error() {
-        Some(libc::EAGAIN) => "under mlockall all of a stack counts against `ulimit -l`, so raise that or lower stack_size",
+        Some(libc::EAGAIN) => {
+            "under mlockall all of a stack counts against `ulimit -l`, so raise that or lower stack_size"
+        }
         _ => "see `ulimit -v`, vm.overcommit_memory and vm.max_map_count",
     };
     io::Error::new(error.kind(), format!("mmap of {length} bytes failed: {error}; {limits}"))
@@ -194,7 +211,9 @@ struct GuardMappings(usize);
 impl GuardMappings {
     fn install(&mut self, guard: usize) -> io::Result<()> {
         // SAFETY: the pages are in a new slab, and hold nothing.
-        if unsafe { libc::madvise(guard as _, GUARD_BYTES, MADV_GUARD_INSTALL) } == 0 && advice_is_heeded(guard) {
+        if unsafe { libc::madvise(guard as _, GUARD_BYTES, MADV_GUARD_INSTALL) } == 0
+            && advice_is_heeded(guard)
+        {
             return Ok(());
         }
         // Stop short of the kernel's limit, at which `malloc` would fail too and abort the process.

@@ -152,6 +152,14 @@ pub(crate) fn prefer_short_turns() {
     }
 }
 
+/// Whether a process that this thread started has not been waited for. A parent-death signal follows
+/// the thread, not the process.
+pub(crate) fn has_children() -> bool {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD;
+    // SAFETY: the call only fills in the local, and with these options reaps nothing.
+    unsafe { libc::waitid(libc::P_ALL, 0, &mut mem::zeroed(), options) == 0 }
+}
+
 /// How many times this thread has gone to sleep in the kernel.
 pub(crate) fn times_blocked() -> u64 {
     // SAFETY: all zeroes is a valid `rusage`, which is all that the call writes.
@@ -170,6 +178,11 @@ impl KernelThread {
     pub(crate) fn current() -> Self {
         // SAFETY: the call takes no arguments.
         Self(unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t)
+    }
+
+    /// The thread that the process began with, or that forked it.
+    pub(crate) fn main() -> Self {
+        Self(std::process::id() as libc::pid_t)
     }
 
     /// Whether the kernel has stopped counting it, which comes a little after a join would return.

@@ -49,9 +49,19 @@ impl Carried {
 
     #[inline]
     fn during<R>(self, f: impl FnOnce() -> R) -> R {
-        let outer = CARRIED.replace(self);
-        let _restore = Defer(|| CARRIED.set(outer));
+        let outer = self.take_on();
+        let _restore = Defer(|| _ = outer.take_on());
         f()
+    }
+
+    /// Returns what was carried before.
+    #[inline]
+    fn take_on(self) -> Self {
+        let before = CARRIED.replace(self);
+        if before.deadline != self.deadline {
+            Active::with(|active| active.map(|active| active.note_deadline(self.deadline)));
+        }
+        before
     }
 }
 
@@ -279,7 +289,7 @@ fn deliver(cause: Cancelled) -> Cancelled {
         unwind_if_shutting_down();
     }
     // A loop that ignores the error must not keep its processor.
-    super::give_way();
+    super::make_way();
     cause
 }
 
@@ -302,6 +312,7 @@ pub(crate) fn unwind_if_shutting_down() {
     #[cold]
     fn unwind() {
         if cfg!(panic = "unwind") && CARRIED.get().shield == Shield::None && !thread::panicking() {
+            Active::with(|active| active.map(Active::begin_unwind));
             panic::resume_unwind(Box::new(ShutDown));
         }
     }

@@ -226,6 +226,14 @@ pub(crate) fn give_way() {
     );
 }
 
+/// As `give_way`, for a caller that has not asked to.
+pub(crate) fn make_way() {
+    Active::with(|active| match active {
+        Some(active) if active.can_park() => active.yield_unasked(),
+        _ => std::thread::yield_now(),
+    });
+}
+
 /// Fails only if `cancellable` and cancelled.
 pub(crate) fn sleep(duration: Duration, cancellable: bool) -> Result<(), Cancelled> {
     let cause = Awaited::Sleep.with(duration.as_micros().try_into().unwrap_or(usize::MAX));

@@ -21,7 +21,7 @@ impl Latch {
 
     /// Blocks the OS thread in the kernel.
     pub fn block(&self) {
-        self.0.wait();
+        greenroom::as_os_thread(|| self.0.wait());
     }
 
     /// Keeps the OS thread busy.

@@ -13,6 +13,20 @@ pub fn threads() -> usize {
     process_status("Threads")
 }
 
+/// What `RLIMIT_NPROC` counts.
+pub fn threads_of_this_user() -> usize {
+    let statuses = fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok());
+    let number = |status: &str, field: &str| {
+        status.split_once(field)?.1.split_whitespace().next()?.parse::<usize>().ok()
+    };
+    let statuses = statuses.filter_map(|entry| fs::read_to_string(entry.path().join("status")).ok());
+    let own = statuses.filter(|status| number(status, "Uid:") == Some(process_status("Uid")));
+    own.filter_map(|status| number(&status, "Threads:")).sum()
+}
+
 /// The most threads that the process is seen to have until `done`.
 pub fn peak_threads_until(mut done: impl FnMut() -> bool) -> usize {
     let mut peak = threads();

@@ -108,6 +108,18 @@ pub fn overflow_the_stack(depth: u64) -> u64 {
     if black_box(depth) == u64::MAX { 0 } else { black_box(overflow_the_stack(depth + 1)) + 1 }
 }
 
+/// Calls `f` with `bytes` more of the stack in use, all of them touched.
+#[inline(never)]
+pub fn with_stack_in_use<T>(bytes: usize, f: impl FnOnce() -> T) -> T {
+    fn descend<T>(floor: usize, f: impl FnOnce() -> T) -> T {
+        let frame = [1_u8; 2048];
+        let result = if black_box(&frame).as_ptr().addr() <= floor { f() } else { descend(floor, f) };
+        black_box(&frame);
+        result
+    }
+    descend((&raw const bytes).addr() - bytes, f)
+}
+
 pub fn open_descriptors() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
 }

@@ -73,13 +73,29 @@ pub unsafe fn switch(save: *mut usize, stack: usize, pointer: usize, mut message
 unsafe extern "C" fn swap() {
     naked_asm!(
         ".cfi_startproc",
-        "stp x29, x30, [sp, #-32]!", ".cfi_def_cfa_offset 32", ".cfi_offset x29, -32", ".cfi_offset x30, -24",
-        "mrs x4, fpcr", "stp x19, x4, [sp, #16]", ".cfi_offset x19, -16",
-        "mov x5, sp", "str x5, [x1]", "mov sp, x2", "msr tpidr_el0, x3",
-        "ldp x19, x5, [sp, #16]", ".cfi_restore x19",
-        "cmp x4, x5", "b.eq 2f", "msr fpcr, x5",
-        "2:", "ldp x29, x30, [sp], #32", ".cfi_def_cfa_offset 0", ".cfi_restore x29", ".cfi_restore x30",
-        "ret", ".cfi_endproc",
+        "stp x29, x30, [sp, #-32]!",
+        ".cfi_def_cfa_offset 32",
+        ".cfi_offset x29, -32",
+        ".cfi_offset x30, -24",
+        "mrs x4, fpcr",
+        "stp x19, x4, [sp, #16]",
+        ".cfi_offset x19, -16",
+        "mov x5, sp",
+        "str x5, [x1]",
+        "mov sp, x2",
+        "msr tpidr_el0, x3",
+        "ldp x19, x5, [sp, #16]",
+        ".cfi_restore x19",
+        "cmp x4, x5",
+        "b.eq 2f",
+        "msr fpcr, x5",
+        "2:",
+        "ldp x29, x30, [sp], #32",
+        ".cfi_def_cfa_offset 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
     )
 }
 
@@ -95,11 +111,21 @@ pub fn first_frame(entry: Entry) -> [usize; 4] {
 pub unsafe extern "C" fn call_on_stack(data: *mut (), callback: Callback, top: usize) {
     naked_asm!(
         ".cfi_startproc",
-        "stp x29, x30, [sp, #-16]!", ".cfi_def_cfa_offset 16", ".cfi_offset x29, -16", ".cfi_offset x30, -8",
-        "mov x29, sp", ".cfi_def_cfa_register x29",
-        "mov sp, x2", "blr x1", "mov sp, x29",
-        "ldp x29, x30, [sp], #16", ".cfi_def_cfa sp, 0", ".cfi_restore x29", ".cfi_restore x30",
-        "ret", ".cfi_endproc",
+        "stp x29, x30, [sp, #-16]!",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset x29, -16",
+        ".cfi_offset x30, -8",
+        "mov x29, sp",
+        ".cfi_def_cfa_register x29",
+        "mov sp, x2",
+        "blr x1",
+        "mov sp, x29",
+        "ldp x29, x30, [sp], #16",
+        ".cfi_def_cfa sp, 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
     )
 }
 
@@ -107,12 +133,23 @@ pub unsafe extern "C" fn call_on_stack(data: *mut (), callback: Callback, top: u
 pub unsafe extern "C" fn call_above(data: *mut (), callback: Callback, stack: usize) {
     naked_asm!(
         ".cfi_startproc",
-        "stp x19, x30, [sp, #-16]!", ".cfi_def_cfa_offset 16", ".cfi_offset x19, -16", ".cfi_offset x30, -8",
-        "mov x19, x2", ".cfi_remember_state",
-        ".cfi_def_cfa x19, 32", ".cfi_offset x29, -32", ".cfi_offset x30, -24",
-        "blr x1", ".cfi_restore_state",
-        "ldp x19, x30, [sp], #16", ".cfi_def_cfa_offset 0", ".cfi_restore x19", ".cfi_restore x30",
-        "ret", ".cfi_endproc",
+        "stp x19, x30, [sp, #-16]!",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset x19, -16",
+        ".cfi_offset x30, -8",
+        "mov x19, x2",
+        ".cfi_remember_state",
+        ".cfi_def_cfa x19, 32",
+        ".cfi_offset x29, -32",
+        ".cfi_offset x30, -24",
+        "blr x1",
+        ".cfi_restore_state",
+        "ldp x19, x30, [sp], #16",
+        ".cfi_def_cfa_offset 0",
+        ".cfi_restore x19",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
     )
 }
 

@@ -144,7 +144,15 @@ pub fn first_frame(entry: Entry) -> [usize; 4] {
     /// An unwinder looks up the byte before a return address, which is what the `nop` is for.
     #[unsafe(naked)]
     unsafe extern "C" fn outermost() {
-        naked_asm!(".cfi_startproc", ".cfi_undefined rip", "nop", "mov rdi, r8", "call rbx", "ud2", ".cfi_endproc")
+        naked_asm!(
+            ".cfi_startproc",
+            ".cfi_undefined rip",
+            "nop",
+            "mov rdi, r8",
+            "call rbx",
+            "ud2",
+            ".cfi_endproc"
+        )
     }
     let modes = usize::from(USUAL_X87) << 32 | USUAL_MXCSR as usize;
     [modes, entry as usize, 0, outermost as *const () as usize + 1]
@@ -158,11 +166,19 @@ pub fn first_frame(entry: Entry) -> [usize; 4] {
 pub unsafe extern "C" fn call_on_stack(data: *mut (), callback: Callback, top: usize) {
     naked_asm!(
         ".cfi_startproc",
-        "push rbp", ".cfi_def_cfa_offset 16", ".cfi_offset rbp, -16",
-        "mov rbp, rsp", ".cfi_def_cfa_register rbp",
-        "mov rsp, rdx", "call rsi", "mov rsp, rbp",
-        "pop rbp", ".cfi_def_cfa rsp, 8", ".cfi_restore rbp",
-        "ret", ".cfi_endproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov rsp, rdx",
+        "call rsi",
+        "mov rsp, rbp",
+        "pop rbp",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "ret",
+        ".cfi_endproc",
     )
 }
 
@@ -174,12 +190,21 @@ pub unsafe extern "C" fn call_on_stack(data: *mut (), callback: Callback, top: u
 pub unsafe extern "C" fn call_above(data: *mut (), callback: Callback, stack: usize) {
     naked_asm!(
         ".cfi_startproc",
-        "push rbx", ".cfi_def_cfa_offset 16", ".cfi_offset rbx, -16",
-        "mov rbx, rdx", ".cfi_remember_state",
-        ".cfi_def_cfa rbx, 32", ".cfi_offset rbp, -16", ".cfi_offset rbx, -24",
-        "call rsi", ".cfi_restore_state",
-        "pop rbx", ".cfi_def_cfa_offset 8", ".cfi_restore rbx",
-        "ret", ".cfi_endproc",
+        "push rbx",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbx, -16",
+        "mov rbx, rdx",
+        ".cfi_remember_state",
+        ".cfi_def_cfa rbx, 32",
+        ".cfi_offset rbp, -16",
+        ".cfi_offset rbx, -24",
+        "call rsi",
+        ".cfi_restore_state",
+        "pop rbx",
+        ".cfi_def_cfa_offset 8",
+        ".cfi_restore rbx",
+        "ret",
+        ".cfi_endproc",
     )
 }
 

@@ -93,7 +93,7 @@ fn task_frames(rendered: &str) -> String {
     frames.retain(|frame| !frame.is_glue());
     let position =
         |frames: &[Frame<'_>], module| frames.iter().position(|frame| frame.is_in_greenroom(module));
-    let frames = &frames[position(&frames, "wait").unwrap_or(0)..];
+    let frames = &frames[position(&frames, "wait").or(position(&frames, "capture")).unwrap_or(0)..];
     let frames = &frames[..position(frames, "scheduler/job").unwrap_or(frames.len())];
     let inside = frames.iter().take_while(|frame| frame.is_in_greenroom("")).count();
     let frames = &frames[inside.saturating_sub(1)..];

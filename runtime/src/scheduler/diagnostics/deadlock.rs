@@ -3,6 +3,7 @@
 //! Each such wait needs every holder of one address to move on, so any cycle is a deadlock. Waits
 //! that a deadline or a cancellation can end are left out, as are channels, which anyone may serve.
 
+use crate::scheduler::Job;
 use crate::scheduler::fiber::Fiber;
 use crate::scheduler::record::{Awaited, Parking};
 use std::collections::{HashMap, HashSet};
@@ -21,7 +22,11 @@ impl Dependent {
         let parking = fiber.is_parked().then(|| fiber.record.parking())?;
         let awaited = parking.cause.awaited;
         (awaited == Awaited::WriteLock || parking.indefinite && awaited.depends_on_tasks()).then_some(())?;
-        let own = (Arc::as_ptr(&fiber.job()?).addr(), false);
+        // Most of a lock's line holds nothing that another task could wait for.
+        let matters = |job: &Arc<Job>| {
+            job.is_watched() || awaited == Awaited::WriteLock || fiber.record.held().next().is_some()
+        };
+        let own = (Arc::as_ptr(&fiber.job().filter(matters)?).addr(), false);
         Some(Self { fiber: Arc::clone(fiber), parking, held: fiber.record.held().chain([own]).collect() })
     }
 

@@ -8,11 +8,13 @@ use crate::scheduler::processor::{Listing, Runnable};
 use crate::scheduler::record::{Awaited, Cause};
 use crate::scheduler::{Job, Kind, Scheduler, Site, take_injected};
 use crate::sys::{clock, stack};
+use greenroom_netpoll::Critical;
 use socket2::{SockAddr, SockRef};
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fmt, fs};
 
@@ -21,7 +23,7 @@ const SHOWN_MEMBERS: usize = 3;
 
 /// Every task of a runtime. Its `Display` groups alike tasks, so 5,000 idle connections take a few
 /// lines.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Dump {
     /// The runtime's figures, taken just before.
@@ -74,6 +76,9 @@ pub enum TaskState {
 
 impl Scheduler {
     pub(crate) fn dump(self: &Arc<Self>) -> Dump {
+        if self.is_inherited() {
+            return Dump::default();
+        }
         let (stats, fibers) = (self.stats(), self.pool.fibers());
         let resident_stack_bytes = stack::resident_bytes(fibers.iter().map(|fiber| fiber.memory.clone()));
         let Listing { jobs: unstarted, fibers: queued } = self.queued_tasks();
@@ -88,7 +93,7 @@ impl Scheduler {
     }
 
     pub(super) fn queued_tasks(self: &Arc<Self>) -> Listing {
-        let mut listing = Listing::default();
+        let (mut listing, _critical) = (Listing::default(), Critical::enter());
         // An injector cannot be looked into, so each entry goes round once.
         let spawned = take_injected(&self.spawned, |len| len).map(Runnable::Start);
         for runnable in spawned.chain(take_injected(&self.woken, |len| len).map(Runnable::Resume)) {
@@ -131,22 +136,24 @@ fn examine(
     ids: &HashMap<usize, u64>,
     stacks: &mut Stacks,
 ) -> Option<(TaskSnapshot, Option<usize>)> {
-    let mut detained = fiber.detain();
+    let detained = fiber.detain();
     let (job, record) = (fiber.job().filter(|job| job.is_claimed() && !job.is_finished())?, &fiber.record);
     let (parking, thread, call_site) = (record.parking(), record.thread(), record.call.load());
     let (state, activity) = match call_site {
         _ if detained.is_some() => (TaskState::Parked, describe(parking.cause, ids, true)),
-        _ if fiber.own_thread.is_some() && fiber.is_parked() => {
+        _ if fiber.keeps_thread() && fiber.is_parked() => {
             (TaskState::Parked, describe(parking.cause, ids, false))
         }
         Some(site) => {
             (TaskState::Blocking, format!("in a blocking call made at {site}, on thread {}", thread.0))
         }
         None if queued.contains(&fiber.key) => {
-            return Some((
-                TaskSnapshot::new(&job, TaskState::Runnable, "waiting for a processor".to_owned()),
-                None,
-            ));
+            let activity = if record.made_to_yield.load(Relaxed) {
+                "made to yield, perhaps with a lock held, and waiting for a processor"
+            } else {
+                "waiting for a processor"
+            };
+            return Some((TaskSnapshot::new(&job, TaskState::Runnable, activity.to_owned()), None));
         }
         None if thread.is_runnable().unwrap_or(true) => {
             (TaskState::Running, format!("running on thread {}", thread.0))
@@ -158,8 +165,8 @@ fn examine(
     };
     let duration = Duration::from_nanos(clock::now().saturating_sub(parking.since));
     let mut stack = None;
-    if let Some(detained) = &mut detained {
-        detained.call_above_frames(|| stack = Some(stacks.identify_caller()));
+    if let Some(detained) = &detained {
+        detained.fiber().call_above_frames(|| stack = Some(stacks.identify_caller()));
     }
     Some((TaskSnapshot { duration, call_site, ..TaskSnapshot::new(&job, state, activity) }, stack))
 }
@@ -190,6 +197,7 @@ fn describe(Cause { awaited, detail }: Cause, ids: &HashMap<usize, u64>, detaine
         Awaited::WaitGroup => object("waiting for WaitGroup"),
         Awaited::Send => object("waiting to send on channel"),
         Awaited::Receive => object("waiting to receive from channel"),
+        Awaited::Futex => object("waiting in a lock or channel of std's or another library's, on futex"),
         Awaited::Select => format!("in a select of {detail}"),
         Awaited::Park => "in task::park".to_owned(),
         Awaited::Future => "waiting for a future".to_owned(),

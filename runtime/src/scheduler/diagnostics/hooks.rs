@@ -3,12 +3,12 @@
 use super::timeline;
 use crate::scheduler::{Active, Scheduler};
 use crate::sys::futex::Parker;
-use crate::sys::{self, Lock};
+use crate::sys::{self, Lock, PerProcess};
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::sync::{Arc, LazyLock, Mutex, Once, PoisonError, Weak};
 use std::{io, panic, thread};
 
-static RUNTIMES: Lock<Vec<Weak<Scheduler>>> = Lock::new(Vec::new());
+static RUNTIMES: PerProcess<Lock<Vec<Weak<Scheduler>>>> = PerProcess::new();
 
 /// Sets up what a new runtime's settings ask for.
 pub(in crate::scheduler) fn enrol(scheduler: &Arc<Scheduler>) -> io::Result<()> {
@@ -18,7 +18,7 @@ pub(in crate::scheduler) fn enrol(scheduler: &Arc<Scheduler>) -> io::Result<()> 
         dump_on_sigquit()?;
     }
     name_tasks_in_panics();
-    let mut runtimes = RUNTIMES.lock();
+    let mut runtimes = RUNTIMES.get().lock();
     runtimes.retain(|runtime| runtime.strong_count() > 0);
     runtimes.push(Arc::downgrade(scheduler));
     Ok(())
@@ -33,12 +33,20 @@ fn name_tasks_in_panics() {
     INSTALLED.call_once(|| {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            Active::with(|active| {
-                active.map(|active| sys::write_to_stderr(format_args!("{} panicked:", active.job())))
-            });
+            Active::with(|active| active.map(|active| introduce_panic(active, info)));
             previous(info);
         }));
     });
+}
+
+fn introduce_panic(task: &Active<'_>, info: &panic::PanicHookInfo<'_>) {
+    sys::write_to_stderr(format_args!("{} panicked:", task.job()));
+    if info.location().is_some_and(|place| place.file().contains("sharded-slab")) {
+        sys::write_to_stderr(format_args!(
+            "tracing-subscriber's registry serves at most 4,096 threads, and to it each task is one. \
+             Turn on greenroom's `tracing` feature, and build the subscriber with greenroom::tracing::subscriber"
+        ));
+    }
 }
 
 /// Has SIGQUIT (`Ctrl-\`) write a [`Dump`](super::Dump) of every runtime to standard error. The process
@@ -49,9 +57,9 @@ fn name_tasks_in_panics() {
 pub fn dump_on_sigquit() -> io::Result<()> {
     static REQUESTED: AtomicBool = AtomicBool::new(false);
     static DUMPER: LazyLock<Parker> = LazyLock::new(Parker::default);
-    static HOOKED: Mutex<bool> = Mutex::new(false);
+    static HOOKED: PerProcess<Mutex<bool>> = PerProcess::new();
 
-    let mut hooked = HOOKED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut hooked = HOOKED.get().lock().unwrap_or_else(PoisonError::into_inner);
     if *hooked {
         return Ok(());
     }
@@ -75,8 +83,8 @@ pub fn dump_on_sigquit() -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn for_each_runtime(f: impl FnMut(Arc<Scheduler>)) {
-    let runtimes: Vec<_> = RUNTIMES.lock().iter().filter_map(Weak::upgrade).collect();
+pub(in crate::scheduler) fn for_each_runtime(f: impl FnMut(Arc<Scheduler>)) {
+    let runtimes: Vec<_> = RUNTIMES.get().lock().iter().filter_map(Weak::upgrade).collect();
     runtimes.into_iter().filter(|runtime| !runtime.is_gone()).for_each(f);
 }
 

@@ -19,7 +19,7 @@ pub(crate) use stall::StallHook;
 pub use stall::{Stall, StallKind};
 pub use timeline::Timeline;
 
-pub(super) use hooks::enrol;
+pub(super) use hooks::{enrol, for_each_runtime};
 pub(super) use lag::Lag;
 
 use super::Scheduler;
@@ -45,7 +45,7 @@ pub(crate) struct Settings {
 /// A runtime's share of the diagnostics.
 #[derive(Default)]
 pub(super) struct Notes {
-    /// A task has parked on a lock or a join since the last search for deadlocks began.
+    /// A task has parked on a lock or a join, or taken on a deadline, since the last search began.
     dependencies_changed: AtomicBool,
     /// Written by the monitor, as it catches tasks holding a thread.
     culprits: Lock<HashMap<Site, SiteStats>>,
@@ -94,7 +94,7 @@ impl Observer {
                 return Some(due);
             }
             let elapsed = (now - self.started).as_millis();
-            sys::write_to_stderr(format_args!("SCHED {elapsed}ms: {}", scheduler.stats()));
+            sys::offer_to_stderr(format_args!("SCHED {elapsed}ms: {}", scheduler.stats()));
             // After a pause, such as a stopped process, the missed lines are not made up.
             due.checked_add(interval).filter(|&next| next > now).or(now.checked_add(interval))
         });

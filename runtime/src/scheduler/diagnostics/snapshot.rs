@@ -5,6 +5,7 @@ use crate::scheduler::processor::{Activity, Counts};
 use crate::scheduler::{Kind, Scheduler};
 use std::cmp::Reverse;
 use std::fmt;
+use std::num::NonZeroU64;
 use std::panic::Location;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -16,6 +17,9 @@ use std::time::Duration;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
+    /// Which runtime this describes: 1 for the first that the process started, and so on. `None`, with
+    /// every figure zero, if there was none to ask.
+    pub runtime: Option<NonZeroU64>,
     /// How many tasks can run at once.
     pub processors: usize,
     /// Whether each task has an OS thread of its own, in place of a stack with a thread identity.
@@ -84,7 +88,10 @@ impl fmt::Display for SiteStats {
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { processors, idle_processors, threads, tasks, queues, steals, handoffs, timers, .. } = self;
-        write!(f, "processors={processors} (idle={idle_processors})")?;
+        let Some(runtime) = self.runtime else {
+            return f.write_str("no runtime: the caller is in none, and the default one has not started; ask a Runtime or its Handle");
+        };
+        write!(f, "runtime={runtime} processors={processors} (idle={idle_processors})")?;
         let ThreadStats { total, running, blocked, idle, helpers, monitor, .. } = threads;
         write!(
             f,
@@ -178,8 +185,12 @@ pub struct CallStats {
 
 impl Scheduler {
     pub(crate) fn stats(&self) -> Stats {
+        if self.is_inherited() {
+            return Stats::default();
+        }
         let totals = self.pool.totals();
         let mut stats = Stats {
+            runtime: Some(self.number),
             processors: self.processors.len(),
             thread_per_task: self.is_thread_per_task(),
             polls: self.poller.upgrade().map_or(0, |poller| poller.polls()),

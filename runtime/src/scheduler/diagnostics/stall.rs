@@ -1,15 +1,17 @@
-//! Reports of a runtime that cannot go on: a deadlock, or a thread cap that is full.
+//! Reports of a runtime that cannot go on: a deadlock, a thread cap that is full, or a wait that has
+//! outlasted its deadline.
 //!
 //! The monitor detects them. The report is made on a thread of its own, for which the cap keeps
 //! room, because naming frames takes std's locks and the hook is user code.
 
 use super::deadlock::{Dependent, find_cycles};
-use super::dump::{self, TaskSnapshot, TaskState};
+use super::dump::{self, TaskSnapshot};
 use crate::scheduler::fiber::Fiber;
 use crate::scheduler::job::contain_panic;
 use crate::scheduler::record::Awaited;
+use crate::scheduler::sweep::Sweep;
 use crate::scheduler::threads::Role;
-use crate::scheduler::{Kind, SERVICE_THREADS, Scheduler};
+use crate::scheduler::{Kind, Scheduler, Site};
 use crate::sys::clock::earlier;
 use crate::sys::thread::KernelThread;
 use crate::sys::{self, clock};
@@ -19,12 +21,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-/// How long no task may run, and how long after a wait on a lock deadlocks are looked for.
+/// How long no task may run, how far past its deadline one may wait, and how long after a wait on a lock
+/// deadlocks are looked for.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// How long calls may queue at the cap with none of their kind admitted.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
-/// How many fibers the monitor examines in one tick.
-const SCAN_STEP: usize = 512;
 const RETRY: Duration = Duration::from_millis(20);
 
 /// Tasks that cannot go on. Its `Display` names them, and the cure.
@@ -33,8 +34,9 @@ const RETRY: Duration = Duration::from_millis(20);
 pub struct Stall {
     /// What is wrong.
     pub kind: StallKind,
-    /// For a deadlock, the cycle: each waits for the next, and the last for the first. Otherwise
-    /// the tasks that hold the threads, and those that wait for one.
+    /// For a deadlock, the cycle: each waits for the next, and the last for the first. For a
+    /// deadline, the tasks that are past theirs. Otherwise the tasks that hold the threads, those that wait
+    /// for one, and those that were made to yield.
     pub tasks: Vec<TaskSnapshot>,
     /// The runtime's `max_threads`.
     pub max_threads: usize,
@@ -51,6 +53,9 @@ pub enum StallKind {
     /// Blocking calls hold all the threads that they may, and for five seconds none has made room
     /// for those that wait.
     BlockingCallsStuck,
+    /// Tasks are a second or more past their deadline, in a wait that no deadline ends. Each spawn site
+    /// is reported once.
+    PastDeadline,
 }
 
 impl fmt::Display for Stall {
@@ -77,6 +82,11 @@ impl fmt::Display for Stall {
                 "blocking calls have filled their share of max_threads ({max_threads}), and none has ended for {QUEUE_PATIENCE:?}.\n\
                  If they wait for the calls that are queued, they never will. Use calls that park, or raise max_threads."
             ),
+            StallKind::PastDeadline => write!(
+                f,
+                "these tasks are past their deadline, in a wait that a deadline cannot end.\n\
+                 Use the wait's _cancellable or _timeout form, or wrap it in greenroom::shield if it is meant to go on."
+            ),
         }?;
         dump::write_grouped(f, tasks)
     }
@@ -98,7 +108,7 @@ impl fmt::Debug for StallHook {
     }
 }
 
-/// With the fibers of a deadlock.
+/// With the fibers of a deadlock, or those past their deadline.
 type Finding = (StallKind, Vec<Arc<Fiber>>);
 
 #[derive(Default)]
@@ -108,21 +118,25 @@ pub(super) struct Detector {
     starved_at_slices: Option<u64>,
     /// By kind, the start of the standstill that was last reported.
     reported_queues: [Option<Instant>; Kind::COUNT],
-    scan: Scan,
+    scan: Option<Scan>,
+    scan_due: Option<Instant>,
+    /// When the last scan's rest is over.
+    rested: Option<Instant>,
+    /// The spawn sites that have been reported as past their deadline.
+    overdue: HashSet<Site>,
     /// The jobs of the cycles that have been reported.
     deadlocked: HashSet<u64>,
     unreported: VecDeque<Finding>,
 }
 
+/// A look at every fiber, and what it has found so far.
 #[derive(Default)]
-enum Scan {
-    #[default]
-    Unneeded,
-    Due(Instant),
-    UnderWay {
-        next_key: usize,
-        found: Vec<Dependent>,
-    },
+struct Scan {
+    sweep: Sweep,
+    dependents: Vec<Dependent>,
+    overdue: Vec<Arc<Fiber>>,
+    /// When the next task could be overdue.
+    next_deadline: Option<Instant>,
 }
 
 impl Detector {
@@ -134,7 +148,7 @@ impl Detector {
         now: Instant,
     ) -> Option<Instant> {
         self.watch_processors(scheduler, unattended, now);
-        let next = earlier(self.watch_queues(scheduler, now), self.watch_dependencies(scheduler, now));
+        let next = earlier(self.watch_queues(scheduler, now), self.watch_waits(scheduler, now));
         if self.unreported.front().is_some_and(|finding| start_report(scheduler, finding.clone())) {
             self.unreported.pop_front();
         }
@@ -144,7 +158,7 @@ impl Detector {
     fn watch_processors(&mut self, scheduler: &Scheduler, unattended: bool, now: Instant) {
         let starved = unattended
             && scheduler.idle.processors() == scheduler.processors.len()
-            && scheduler.threads.census().workers == scheduler.config.max_threads - SERVICE_THREADS;
+            && scheduler.threads.census().workers >= scheduler.threads.worker_limit();
         // A task that ran between two looks is progress, though it may have blocked at once.
         let slices = || scheduler.processors.iter().map(|processor| processor.core.lock().slices).sum();
         let slices = starved.then(slices);
@@ -172,30 +186,46 @@ impl Detector {
         next
     }
 
-    fn watch_dependencies(&mut self, scheduler: &Scheduler, now: Instant) -> Option<Instant> {
+    fn watch_waits(&mut self, scheduler: &Scheduler, now: Instant) -> Option<Instant> {
+        if let Some(mut scan) = self.scan.take() {
+            if self.continue_scan(&mut scan, scheduler, now) {
+                self.scan = Some(scan);
+                return Some(now);
+            }
+            self.conclude(scan, now);
+        }
         let changed = &scheduler.notes.dependencies_changed;
-        self.scan = match mem::take(&mut self.scan) {
-            Scan::Unneeded if changed.load(Relaxed) => Scan::Due(now + PATIENCE),
-            Scan::Due(due) if due <= now => {
-                changed.store(false, Relaxed);
-                Scan::UnderWay { next_key: 0, found: Vec::new() }
+        self.scan_due = earlier(self.scan_due, changed.load(Relaxed).then(|| now + PATIENCE));
+        let due = self.scan_due?.max(self.rested.unwrap_or(now));
+        if due <= now {
+            changed.store(false, Relaxed);
+            (self.scan_due, self.scan) = (None, Some(Scan::default()));
+        }
+        Some(due)
+    }
+
+    /// Returns false at its end.
+    fn continue_scan(&self, scan: &mut Scan, scheduler: &Scheduler, now: Instant) -> bool {
+        let Scan { sweep, dependents, overdue, next_deadline } = scan;
+        let examine = |fiber: &Arc<Fiber>| {
+            let deadline = fiber.record.deadline().filter(|_| !self.overdue.contains(fiber.site()));
+            match deadline.map(|deadline| deadline + PATIENCE) {
+                // A wait that the deadline ends has been woken long since.
+                Some(due) if due <= now && fiber.is_parked() => overdue.push(Arc::clone(fiber)),
+                due => *next_deadline = earlier(*next_deadline, due),
             }
-            Scan::UnderWay { next_key, mut found } => {
-                match scheduler.pool.examine(next_key..next_key + SCAN_STEP, Dependent::of) {
-                    Some(dependents) => {
-                        found.extend(dependents);
-                        Scan::UnderWay { next_key: next_key + SCAN_STEP, found }
-                    }
-                    None if self.judge(&found) && !changed.load(Relaxed) => Scan::Unneeded,
-                    None => Scan::Due(now + PATIENCE),
-                }
-            }
-            waiting => waiting,
+            Dependent::of(fiber)
         };
-        match self.scan {
-            Scan::Unneeded => None,
-            Scan::Due(due) => Some(due),
-            Scan::UnderWay { .. } => Some(now),
+        sweep.step(&scheduler.pool, examine, |found| dependents.extend(found))
+    }
+
+    fn conclude(&mut self, Scan { mut sweep, dependents, overdue, next_deadline }: Scan, now: Instant) {
+        let settled = sweep.timed(|| self.judge(&{ dependents }));
+        self.scan_due = (!settled).then_some(now).or(next_deadline).map(|due| due.max(now + PATIENCE));
+        self.rested = Some(sweep.rested());
+        if !overdue.is_empty() {
+            self.overdue.extend(overdue.iter().map(|fiber| fiber.site()));
+            self.unreported.push_back((StallKind::PastDeadline, overdue));
         }
     }
 
@@ -228,16 +258,16 @@ impl Detector {
 }
 
 /// Returns false if there is no thread for it just now.
-fn start_report(scheduler: &Arc<Scheduler>, (kind, cycle): Finding) -> bool {
+fn start_report(scheduler: &Arc<Scheduler>, (kind, fibers): Finding) -> bool {
     if !scheduler.threads.reserve(Role::Helper) {
         return false;
     }
     let home = Arc::clone(scheduler);
     let started = sys::thread::spawn(c"greenroom-stall", move || {
-        let tasks = if kind == StallKind::Deadlock {
-            dump::snapshots(&cycle, &HashSet::new())
-        } else {
+        let tasks = if fibers.is_empty() {
             tasks_at_the_cap(&home)
+        } else {
+            dump::snapshots(&fibers, &HashSet::new())
         };
         let stall = Stall { kind, tasks, max_threads: home.config.max_threads };
         contain_panic(|| (home.config.diagnostics.on_stall.0)(&stall));
@@ -250,7 +280,7 @@ fn start_report(scheduler: &Arc<Scheduler>, (kind, cycle): Finding) -> bool {
 fn tasks_at_the_cap(scheduler: &Arc<Scheduler>) -> Vec<TaskSnapshot> {
     let mut fibers = scheduler.pool.fibers();
     fibers.retain(|fiber| !fiber.is_parked() || fiber.record.parking().cause.awaited == Awaited::Admission);
-    let mut tasks = dump::snapshots(&fibers, &scheduler.queued_tasks().fibers);
-    tasks.retain(|task| task.state != TaskState::Runnable);
-    tasks
+    let queued = scheduler.queued_tasks().fibers;
+    fibers.retain(|fiber| !queued.contains(&fiber.key) || fiber.record.made_to_yield.load(Relaxed));
+    dump::snapshots(&fibers, &queued)
 }

@@ -5,13 +5,14 @@ use crate::scheduler::Job;
 use crate::scheduler::worker::Worker;
 use crate::sys::futex::Parker;
 use crate::sys::thread::KernelThread;
-use crate::sys::{Lock, clock};
+use crate::sys::{Lock, PerProcess, clock};
 use crossbeam_utils::CachePadded;
+use greenroom_netpoll::Process;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use std::{fmt, io, mem, process, thread};
+use std::{fmt, io, mem, thread};
 
 const SHARDS: usize = 16;
 /// Under 3 MB of events. What does not fit before the writer comes round is dropped, and counted.
@@ -19,12 +20,17 @@ const SHARD_CAPACITY: usize = 1 << 16;
 const WRITE_INTERVAL: Duration = Duration::from_millis(10);
 
 static RECORDING: CachePadded<AtomicBool> = CachePadded::new(AtomicBool::new(false));
-/// Held from a timeline's start until its file is complete.
-static CLAIMED: AtomicBool = AtomicBool::new(false);
-/// By thread, so that each thread's events stay in order.
-static BUFFERS: [CachePadded<Lock<Vec<Stamped>>>; SHARDS] =
-    [const { CachePadded::new(Lock::new(Vec::new())) }; SHARDS];
-static DROPPED: AtomicU64 = AtomicU64::new(0);
+static SHARED: PerProcess<Shared> = PerProcess::new();
+
+/// A forked child has no writer, and so records nothing.
+#[derive(Default)]
+struct Shared {
+    /// Held from a timeline's start until its file is complete.
+    claimed: AtomicBool,
+    /// By thread, so that each thread's events stay in order.
+    buffers: [CachePadded<Lock<Vec<Stamped>>>; SHARDS],
+    dropped: AtomicU64,
+}
 
 pub(in crate::scheduler) enum Event {
     /// This thread begins to run a task, in place of any other.
@@ -60,14 +66,15 @@ pub(in crate::scheduler) fn note(event: impl FnOnce() -> Event) {
 #[cold]
 #[inline(never)]
 fn record(event: impl FnOnce() -> Event) {
+    let Some(Shared { buffers, dropped, .. }) = SHARED.existing() else { return };
     let thread = Worker::with_current(|worker| worker.map(|(worker, _)| worker.seat.thread));
     let thread = thread.unwrap_or_else(KernelThread::current);
     let stamped = Stamped { time: clock::now(), thread, event: event() };
-    let mut buffer = BUFFERS[thread.0 as usize % SHARDS].lock();
+    let mut buffer = buffers[thread.0 as usize % SHARDS].lock();
     if buffer.len() < SHARD_CAPACITY {
         buffer.push(stamped);
     } else {
-        DROPPED.fetch_add(1, Relaxed);
+        dropped.fetch_add(1, Relaxed);
     }
 }
 
@@ -91,30 +98,33 @@ fn record(event: impl FnOnce() -> Event) {
 pub struct Timeline {
     alarm: Arc<Parker>,
     writer: Option<thread::JoinHandle<io::Result<()>>>,
+    process: Process,
 }
 
 impl Timeline {
     /// Creates the file and starts recording. Fails if a timeline is being recorded already.
     pub fn start(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref();
-        if CLAIMED.swap(true, Acquire) {
+        if SHARED.get().claimed.swap(true, Acquire) {
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, "a timeline is being recorded already"));
         }
         let alarm = Arc::new(Parker::default());
         let writer = crate::as_os_thread(|| {
             let (file, alarm) = (TimelineFile::create(path)?, Arc::clone(&alarm));
-            BUFFERS.iter().for_each(|buffer| drop(take(buffer)));
+            SHARED.get().buffers.iter().for_each(|buffer| drop(take(buffer)));
             RECORDING.store(true, Relaxed);
             super::hooks::for_each_runtime(|runtime| runtime.threads.note_count());
             thread::Builder::new()
                 .name("greenroom-trace".to_owned())
                 .spawn(move || write_events(file, &alarm))
         });
-        writer.map(|writer| Self { alarm, writer: Some(writer) }).map_err(|error| {
-            RECORDING.store(false, Relaxed);
-            CLAIMED.store(false, Release);
-            io::Error::new(error.kind(), format!("cannot record a timeline in {path:?}: {error}"))
-        })
+        writer.map(|writer| Self { alarm, writer: Some(writer), process: Process::current() }).map_err(
+            |error| {
+                RECORDING.store(false, Relaxed);
+                SHARED.get().claimed.store(false, Release);
+                io::Error::new(error.kind(), format!("cannot record a timeline in {path:?}: {error}"))
+            },
+        )
     }
 
     /// Ends the recording, and blocks until the file is complete. Dropping it does the same, but
@@ -125,10 +135,14 @@ impl Timeline {
 
     fn stop(&mut self) -> io::Result<()> {
         let Some(writer) = self.writer.take() else { return Ok(()) };
+        if !self.process.is_current() {
+            mem::forget(writer);
+            return Ok(());
+        }
         RECORDING.store(false, Relaxed);
         self.alarm.unpark();
         let written = writer.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload));
-        CLAIMED.store(false, Release);
+        SHARED.get().claimed.store(false, Release);
         written
     }
 }
@@ -155,8 +169,13 @@ fn write_events(mut file: TimelineFile, alarm: &Parker) -> io::Result<()> {
     let _stop = crate::sys::Defer(|| RECORDING.store(false, Relaxed));
     loop {
         let (last_round, began) = (!RECORDING.load(Relaxed), Instant::now());
-        BUFFERS.iter().flat_map(|buffer| take(buffer)).try_for_each(|event| file.write(event))?;
-        file.end_round(DROPPED.swap(0, Relaxed))?;
+        SHARED
+            .get()
+            .buffers
+            .iter()
+            .flat_map(|buffer| take(buffer))
+            .try_for_each(|event| file.write(event))?;
+        file.end_round(SHARED.get().dropped.swap(0, Relaxed))?;
         if last_round || file.is_full() {
             return file.finish();
         }
@@ -166,18 +185,17 @@ fn write_events(mut file: TimelineFile, alarm: &Parker) -> io::Result<()> {
 
 /// Starts the process's one timeline from the environment, unless that has been done.
 pub(super) fn record_until_exit(path: &Path) -> io::Result<()> {
-    /// With the process that started it. A forked child has no writer to wait for.
-    static UNTIL_EXIT: Mutex<Option<(Timeline, u32)>> = Mutex::new(None);
+    static UNTIL_EXIT: Mutex<Option<Timeline>> = Mutex::new(None);
     extern "C" fn finish() {
         if let Ok(mut started) = UNTIL_EXIT.try_lock() {
-            drop(started.take_if(|(_, owner)| *owner == process::id()));
+            drop(started.take());
         }
     }
     let mut started = UNTIL_EXIT.lock().unwrap_or_else(PoisonError::into_inner);
     if started.is_none() {
         let timeline = Timeline::start(path)
             .map_err(|error| io::Error::new(error.kind(), format!("GREENROOM_TRACE: {error}")))?;
-        *started = Some((timeline, process::id()));
+        *started = Some(timeline);
         // SAFETY: the handler is a plain function.
         unsafe { libc::atexit(finish) };
     }

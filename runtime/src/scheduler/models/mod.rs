@@ -64,7 +64,7 @@ impl Rig {
 
     fn start_worker(&self, processor: usize) -> Thread<()> {
         spawn(self, move |rig| {
-            let mut search = Loop::new(rig.worker(processor));
+            let mut search = Loop::new(rig.worker(processor), Some(processor));
             while let Some(Runnable::Start(job)) = search.next_task() {
                 job.discard(Fate::Run);
             }

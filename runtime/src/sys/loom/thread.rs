@@ -21,6 +21,10 @@ impl KernelThread {
         Self(0)
     }
 
+    pub(crate) fn main() -> Self {
+        Self(0)
+    }
+
     pub(crate) fn is_gone(self) -> bool {
         true
     }

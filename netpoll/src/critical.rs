@@ -1,0 +1,41 @@
+//! Marks the code that must not be suspended: whatever holds one of this crate's locks, or the runtime's.
+//!
+//! A runtime that turns futex waits into parks asks here first. Marked code reaches a futex through
+//! this crate's mutexes, an allocator's, or a signal handler.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
+thread_local! {
+    static DEPTH: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Marks the calling thread until it is dropped.
+#[must_use]
+pub struct Critical(PhantomData<*const ()>);
+
+impl Critical {
+    /// Sections may overlap in any way.
+    #[inline(always)]
+    pub fn enter() -> Self {
+        DEPTH.set(DEPTH.get().wrapping_add(1));
+        // These two fences pair with a signal handler on this thread.
+        compiler_fence(SeqCst);
+        Self(PhantomData)
+    }
+
+    /// Whether the calling thread is marked.
+    #[inline]
+    pub fn is_entered() -> bool {
+        DEPTH.get() != 0
+    }
+}
+
+impl Drop for Critical {
+    #[inline(always)]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        DEPTH.set(DEPTH.get().wrapping_sub(1));
+    }
+}
