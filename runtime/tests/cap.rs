@@ -160,3 +160,24 @@ fn slow_file_reads_hand_off_and_starve_no_other_call() {
         assert_reads_a_file(&runtime);
     });
 }
+
+#[test]
+fn a_deadline_ends_the_wait_for_admission_and_the_call_is_not_made() {
+    support::bounded(|| {
+        let runtime = Runtime::builder().processors(1).max_blocking_calls(1).build().unwrap();
+        let latch = Latch::default();
+        let mut holders = spawn_held(&runtime, 1, &latch, |latch| blocking(|| latch.block()));
+        holders.extend(spawn_held(&runtime, 1, &latch, |latch| greenroom::compute(|| latch.block())));
+        eventually("both kinds are full", || runtime.stats().tasks.blocking == 2);
+        let attempt = |timeout| {
+            let calls: [fn(fn() -> u8) -> _; 2] =
+                [greenroom::blocking_cancellable, greenroom::compute_cancellable];
+            runtime.block_on(|| calls.map(|call| greenroom::with_timeout(timeout, || call(|| 7))))
+        };
+        assert_eq!(attempt(support::millis(10)), [Err(greenroom::Cancelled::Deadline); 2]);
+        assert_eq!((runtime.stats().blocking.queued, runtime.stats().compute.queued), (0, 0));
+        latch.open();
+        join_all(holders);
+        assert_eq!(attempt(support::TIME_LIMIT), [Ok(7); 2]);
+    });
+}

@@ -3,6 +3,8 @@
 mod support;
 
 use greenroom::{Runtime, Stats, blocking, task};
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::{fs, hint, thread};
 use support::crowd::*;
@@ -123,12 +125,13 @@ fn when_threads_are_refused_work_goes_on_and_growth_resumes_later() {
     let stderr = isolated(|| {
         let (runtime, latch) = (runtime(2), Latch::default());
         unpark_all(park_many(&runtime, 40));
+        let threads = runtime.stats().threads.total;
         let held = without_address_space(|| {
             join_all(spawn_many(&runtime, 20, |_| blocking(|| thread::sleep(millis(2)))));
             let held = spawn_held(&runtime, 20, &latch, |latch| blocking(|| latch.block()));
-            eventually("a call is admitted", || runtime.stats().blocking.running > 0);
+            eventually("every worker is held", || runtime.stats().threads.blocked == threads - 1);
             thread::sleep(millis(20));
-            assert!(runtime.stats().blocking.running <= runtime.stats().threads.total - 1);
+            assert_eq!(runtime.stats().threads.total, threads);
             held
         });
         eventually("growth resumes", || runtime.stats().blocking.running == 20);
@@ -244,5 +247,27 @@ fn raise_descriptor_limit_lifts_the_soft_limit() {
             assert!(open_many().is_ok());
             assert_eq!(open_descriptors(), descriptors);
         });
+    });
+}
+
+#[test]
+fn a_monitor_whose_stderr_is_full_still_hands_off() {
+    support::only_with_identities!();
+    isolated(|| {
+        let (_unread, mut full) = std::io::pipe().unwrap();
+        let saved = std::io::stderr().as_fd().try_clone_to_owned().unwrap();
+        // SAFETY: the calls take no pointers, and standard error stays open.
+        let redirect = |to: BorrowedFd<'_>| assert_eq!(unsafe { libc::dup2(to.as_raw_fd(), 2) }, 2);
+        // SAFETY: as above.
+        let room = unsafe { libc::fcntl(full.as_raw_fd(), libc::F_GETPIPE_SZ) };
+        full.write_all(&vec![0; room as usize]).unwrap();
+        redirect(full.as_fd());
+        let runtime = Runtime::builder().processors(1).sched_trace(millis(1)).build().unwrap();
+        let latch = Latch::default();
+        let mut tasks = spawn_held(&runtime, 3, &latch, Latch::block);
+        let served = runtime.spawn(|| ()).wait_timeout(support::TIME_LIMIT);
+        redirect(saved.as_fd());
+        latch.open();
+        assert!(served && tasks.iter_mut().all(|task| task.wait_timeout(support::TIME_LIMIT)));
     });
 }

@@ -437,3 +437,72 @@ fn a_joiners_waker_cannot_hold_up_a_shutdown() {
         assert!(task.join().is_err());
     });
 }
+
+/// Runs `task` until it parks, and shuts down. It must be leaked and reported, for `reason`.
+fn assert_is_leaked(reason: &str, task: fn()) {
+    let stderr = isolated(|| {
+        let (runtime, drops) = (runtime(1), Drops::default());
+        let (leaked, guard) = (runtime.spawn(task), drops.guard());
+        let other = runtime.spawn(move || (sleep(HOUR), guard));
+        eventually("they park", || runtime.stats().timers == 2);
+        let left = runtime.shutdown_timeout(Duration::ZERO).left;
+        assert_eq!(Vec::from_iter(left.iter().map(task::Task::id)), [leaked.task().id()]);
+        assert!(leaked.join().unwrap_err().is::<ShutDown>() && other.join().is_err());
+        assert_eq!(drops.count(), 1);
+        support::kernel::assert_goes_quiet();
+    });
+    assert!(
+        stderr.as_ref().is_none_or(|text| text.contains("has leaked task") && text.contains(reason)),
+        "{stderr:?}"
+    );
+}
+
+#[test]
+fn a_destructor_that_panics_over_the_shutdown_aborts_nothing() {
+    struct Pool(Option<JoinHandle<()>>);
+    impl Drop for Pool {
+        fn drop(&mut self) {
+            self.0.take().unwrap().join().unwrap();
+        }
+    }
+    assert_is_leaked("a destructor panicked", || {
+        let _pool = Pool(Some(greenroom::spawn(|| {
+            loop {
+                task::park()
+            }
+        })));
+        sleep(HOUR);
+    });
+}
+
+#[test]
+fn a_task_that_waits_inside_a_c_callback_aborts_nothing() {
+    extern "C" fn callback() {
+        sleep(HOUR);
+    }
+    assert_is_leaked("a C function", || callback());
+}
+
+#[test]
+fn a_loop_that_catches_the_shutdown_is_parked_for_good() {
+    assert_is_leaked("keeps catching", || {
+        loop {
+            _ = std::panic::catch_unwind(|| sleep(HOUR));
+        }
+    });
+}
+
+#[test]
+fn another_abort_after_a_shutdown_still_ends_the_process() {
+    let body = || {
+        let runtime = runtime(1);
+        runtime.spawn(|| sleep(HOUR));
+        settle(&runtime, 1);
+        drop(runtime);
+        support::kernel::with_limit(libc::RLIMIT_CORE, 0, || {
+            support::runtime(1).block_on(|| std::process::abort())
+        })
+    };
+    let Some(output) = support::child_output(|_| (), body) else { return };
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&output.status), Some(libc::SIGABRT));
+}

@@ -213,3 +213,31 @@ fn a_reader_behind_a_writer_that_can_give_up_is_not_deadlocked() {
     tasks[1].cancel();
     bounded(|| tasks.into_iter().for_each(|task| task.join().unwrap()));
 }
+
+#[test]
+fn a_task_well_past_its_deadline_in_a_wait_that_ignores_it_is_reported_once() {
+    static LOCK: Mutex<()> = Mutex::new(());
+    let (runtime, stalls) = watched(Runtime::builder().processors(1));
+    let (held, (sender, receiver)) = (LOCK.lock(), channel::bounded::<()>(0));
+    let within = |timeout, wait: Box<dyn FnOnce() + Send>| move || greenroom::with_timeout(timeout, wait);
+    let tasks = runtime.block_on(|| {
+        let (shielded, patient) = (receiver.clone(), receiver.clone());
+        [
+            named("recv", within(millis(10), Box::new(move || _ = receiver.recv()))),
+            named("lock", within(millis(10), Box::new(|| drop(LOCK.lock())))),
+            named(
+                "shielded",
+                within(millis(10), Box::new(move || _ = greenroom::shield(|| shielded.recv()))),
+            ),
+            named("in time", within(TIME_LIMIT, Box::new(move || _ = patient.recv()))),
+        ]
+    });
+    let stall = stalls.recv_timeout(TIME_LIMIT).unwrap();
+    let mut names: Vec<_> = stall.tasks.iter().map(|task| task.name.as_deref().unwrap()).collect();
+    names.sort();
+    assert_eq!((stall.kind, names), (StallKind::PastDeadline, vec!["lock", "recv"]));
+    assert!(stall.to_string().contains("_cancellable"));
+    assert!(stalls.recv_timeout(QUIET).is_err());
+    drop((held, sender));
+    bounded(|| tasks.into_iter().for_each(|task| task.join().unwrap()));
+}

@@ -89,3 +89,19 @@ fn figures_read_under_load_stay_in_range() {
         assert_eq!(runtime.stats().tasks.spawned, 2100);
     });
 }
+
+#[test]
+fn asking_starts_no_runtime_and_says_which_one_answers() {
+    isolated(|| {
+        let runtime = runtime(1);
+        let before = threads();
+        let (stats, dump) = (greenroom::stats(), greenroom::dump());
+        assert_eq!((stats.runtime, stats.processors, dump.stats.runtime, threads()), (None, 0, None, before));
+        assert!(stats.to_string().starts_with("no runtime"));
+
+        let own = runtime.block_on(greenroom::stats).runtime;
+        let default = spawn(greenroom::stats).join().unwrap().runtime;
+        assert!(own.is_some() && default.is_some() && own != default);
+        assert_eq!((runtime.stats().runtime, greenroom::stats().runtime), (own, default));
+    });
+}
