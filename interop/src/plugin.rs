@@ -32,3 +32,21 @@ extern "C" fn run_on_default_runtime(tasks: usize, visit: extern "C" fn()) -> us
 extern "C" fn run_on_own_runtime(tasks: usize, visit: extern "C" fn()) -> usize {
     Runtime::builder().processors(2).build().unwrap().block_on(|| run(tasks, visit))
 }
+
+/// Has the tasks wait for a std mutex, and returns how many of them were parked at once.
+#[unsafe(no_mangle)]
+extern "C" fn park_on_a_std_lock(tasks: usize, visit: extern "C" fn()) -> usize {
+    static GATE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let (runtime, closed) = (Runtime::builder().processors(2).build().unwrap(), GATE.lock());
+    let handles: Vec<_> =
+        (0..tasks).map(|_| runtime.spawn(move || GATE.lock().map(|_| visit()).is_ok())).collect();
+    let parked = loop {
+        match runtime.stats().tasks {
+            settled if settled.parked + settled.unannounced == tasks => break settled.parked,
+            _ => std::thread::sleep(Duration::from_millis(1)),
+        }
+    };
+    drop(closed);
+    assert!(handles.into_iter().all(|handle| handle.join().unwrap()));
+    parked
+}

@@ -14,7 +14,7 @@ fn plugin() -> Library {
 }
 
 fn run_tasks(plugin: &Library, entry: &str, visit: extern "C" fn()) {
-    // SAFETY: both entries have this type.
+    // SAFETY: all the entries have this type.
     let entry = unsafe { plugin.get::<extern "C" fn(usize, extern "C" fn()) -> usize>(entry) }.unwrap();
     assert_eq!(entry(TASKS, visit), TASKS);
 }
@@ -46,6 +46,14 @@ fn a_plugin_can_be_closed_while_its_threads_live() {
             use_and_close("run_on_default_runtime");
             setuid_to_the_same_user();
         }
+    });
+}
+
+#[test]
+fn a_plugins_tasks_park_in_its_std_locks_with_or_without_a_runtime_in_the_host() {
+    isolated(|| {
+        use_and_close("park_on_a_std_lock");
+        in_task(1, || run_tasks(&plugin(), "park_on_a_std_lock", nothing));
     });
 }
 

@@ -157,3 +157,17 @@ fn the_stock_registry_alone_serves_fewer_tasks_than_its_limit() {
         assert_eq!(BTreeSet::from_iter(log.lines()), expected);
     });
 }
+
+#[test]
+fn the_stock_registrys_panic_names_the_cure() {
+    let stderr = isolated(|| {
+        tracing_subscriber::registry().init();
+        let (runtime, all_here) = (support::runtime(2), Arc::new(Barrier::new(4200)));
+        let open_a_span =
+            move |_| (std::panic::catch_unwind(|| drop(info_span!("request"))).is_err(), all_here.wait()).0;
+        assert!(
+            support::crowd::join_all(support::crowd::spawn_many(&runtime, 4200, open_a_span)).contains(&true)
+        );
+    });
+    assert!(stderr.is_none_or(|stderr| stderr.contains("greenroom::tracing::subscriber")));
+}

@@ -24,6 +24,14 @@
 //! code a task is a pool thread: thread-locals, `errno`, `std::thread::current()` and std's locks
 //! may all be held across a park. As in any pool, a thread-local may hold an earlier task's value.
 //! The few C calls that ask the kernel about `pthread_self()` need [`as_os_thread`].
+//!
+//! With the default feature `std-locks`, a task that waits for one of std's, parking_lot's or crossbeam's
+//! locks or channels is parked too.
+
+#![cfg_attr(
+    any(loom, not(feature = "std-locks"), not(target_env = "gnu"), target_feature = "crt-static"),
+    allow(dead_code, unused_imports, reason = "what only `capture` uses")
+)]
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("greenroom runs only on Linux");

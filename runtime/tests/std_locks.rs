@@ -28,7 +28,9 @@ fn assert_park(count: usize, wait: impl Fn() + Clone + Send + 'static, release: 
     await_parked(&runtime, count);
     let stats = runtime.stats();
     assert_eq!(stats.tasks.unannounced, 0);
-    assert!(threads() - others <= stats.threads.peak && stats.threads.peak < 30, "{stats}");
+    // The monitor may have taken a slow start for a computation. Those threads are spare now.
+    assert!(threads() - others <= stats.threads.peak && stats.threads.blocked == 0, "{stats}");
+    assert!(stats.threads.peak < 30, "{stats}");
     release();
     join_all(tasks);
 }
@@ -227,10 +229,10 @@ fn a_signal_handler_may_unpark_a_task_whatever_it_interrupts() {
         for round in 0..2000 {
             while sightings.recv_timeout(TIME_LIMIT).unwrap() < round {}
             // SAFETY: the calls take no pointers. The worker may have gone.
-            unsafe {
+            assert!(unsafe {
                 libc::syscall(libc::SYS_tgkill, libc::getpid(), worker, libc::SIGUSR1) == 0
                     || libc::raise(libc::SIGUSR1) == 0
-            };
+            });
         }
         drop(sightings);
         DONE.store(true, SeqCst);

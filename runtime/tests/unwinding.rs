@@ -13,7 +13,8 @@ const END_OF_STACK: c_int = 5;
 unsafe extern "C" {
     fn _Unwind_Backtrace(step: extern "C" fn(*mut c_void, *mut c_void) -> c_int, state: *mut c_void)
     -> c_int;
-    fn _Unwind_GetIP(context: *mut c_void) -> usize;
+    fn _Unwind_GetIPInfo(context: *mut c_void, interrupted: &mut c_int) -> usize;
+    fn _Unwind_FindEnclosingFunction(address: usize) -> usize;
 }
 
 /// Where the stacks of a task and of a thread begin.
@@ -22,26 +23,43 @@ static SAMPLES: AtomicUsize = AtomicUsize::new(0);
 /// Samples that did not lead to a root.
 static LOST: AtomicUsize = AtomicUsize::new(0);
 
-/// The address in the caller's outermost frame, or zero if the unwinder gave up.
-fn root() -> usize {
+#[derive(Default)]
+struct Frame {
+    address: usize,
+    interrupted: c_int,
+}
+
+/// The caller's outermost frame, unless the unwinder gave up.
+fn outermost() -> Option<Frame> {
     extern "C" fn step(context: *mut c_void, last: *mut c_void) -> c_int {
+        let mut frame = Frame::default();
         // SAFETY: the unwinder passes a live context, and the local that we gave it.
         unsafe {
-            Some(_Unwind_GetIP(context))
-                .filter(|&address| address != 0)
-                .map(|address| last.cast::<usize>().write(address))
-        };
+            frame.address = _Unwind_GetIPInfo(context, &mut frame.interrupted);
+            if frame.address != 0 {
+                last.cast::<Frame>().write(frame);
+            }
+        }
         0
     }
-    let mut last = 0_usize;
+    let mut last = Frame::default();
     // SAFETY: `step` has the type that the unwinder expects.
-    if unsafe { _Unwind_Backtrace(step, (&raw mut last).cast()) } == END_OF_STACK { last } else { 0 }
+    (unsafe { _Unwind_Backtrace(step, (&raw mut last).cast()) } == END_OF_STACK).then_some(last)
+}
+
+fn root() -> usize {
+    outermost().unwrap().address
 }
 
 extern "C" fn sample(_: c_int) {
-    let root = root();
-    // The outermost frame itself may be the one that was interrupted.
-    LOST.fetch_add(usize::from(ROOTS.iter().all(|known| known.load(SeqCst).abs_diff(root) > 64)), SeqCst);
+    let is_right = |Frame { address, interrupted }| {
+        // Some linkers give their own stubs no unwind table, and an unwinder stops there at once.
+        // SAFETY: the call only looks the address up.
+        let in_stub = interrupted != 0 && unsafe { _Unwind_FindEnclosingFunction(address + 1) } == 0;
+        // The outermost frame itself may be the one that was interrupted.
+        in_stub || ROOTS.iter().any(|root| root.load(SeqCst).abs_diff(address) <= 16)
+    };
+    LOST.fetch_add(usize::from(!outermost().is_some_and(is_right)), SeqCst);
     SAMPLES.fetch_add(1, SeqCst);
 }
 

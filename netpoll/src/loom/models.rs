@@ -19,7 +19,7 @@ struct Parker(Mutex<bool>, loom::sync::Condvar);
 
 impl Parker {
     fn park(&self) {
-        let mut woken = lock(&self.0);
+        let mut woken = self.0.lock().unwrap();
         while !std::mem::take(&mut *woken) {
             woken = self.1.wait(woken).unwrap();
         }

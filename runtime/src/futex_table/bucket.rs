@@ -211,3 +211,43 @@ impl Link {
         ring.take(limit).count()
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use std::collections::VecDeque;
+
+    /// Each level of the recursion is one more waiter. `lines` has them by address, as they should be.
+    fn wait_and_wake(
+        bucket: &Bucket,
+        random: &mut fastrand::Rng,
+        lines: &mut [VecDeque<usize>; 3],
+        steps: &mut usize,
+    ) {
+        while *steps > 0 && random.u8(..8) > 0 {
+            *steps -= 1;
+            let (address, name) = (random.usize(..3), *steps);
+            if random.u8(..4) == 0 {
+                let count = random.usize(1..4);
+                let expected = count.min(lines[address].len());
+                lines[address].drain(..expected);
+                assert_eq!(bucket.wake_tasks(address, count), expected);
+                continue;
+            }
+            lines[address].push_back(name);
+            let woken = bucket
+                .in_line(address, Waker::noop().clone(), |_| wait_and_wake(bucket, random, lines, steps));
+            assert_eq!(woken, !lines[address].contains(&name));
+            lines[address].retain(|&other| other != name);
+        }
+    }
+
+    #[test]
+    fn each_address_keeps_its_order_as_waiters_come_and_go() {
+        for seed in 0..200 {
+            let bucket = Bucket::default();
+            wait_and_wake(&bucket, &mut fastrand::Rng::with_seed(seed), &mut Default::default(), &mut 60);
+            assert!(!bucket.occupied.load(Relaxed), "seed {seed}");
+        }
+    }
+}

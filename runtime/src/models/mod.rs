@@ -4,6 +4,7 @@
 
 mod channels;
 pub(crate) mod clock;
+mod futexes;
 mod waits;
 
 use loom::cell::UnsafeCell;
