@@ -272,3 +272,45 @@ fn a_channel_for_large_messages_is_small_until_it_is_used() {
         greenroom::task::Builder::new().stack_size(64 << 10).spawn(make).unwrap().join().unwrap();
     assert_eq!(capacities, [Some(0), Some(1), Some(16), None]);
 }
+
+/// A message whose destructor counts itself, and then panics.
+struct Explosive(#[expect(dead_code, reason = "kept for its destructor")] support::DropGuard);
+
+impl Drop for Explosive {
+    fn drop(&mut self) {
+        support::parking::fail("on purpose");
+    }
+}
+
+#[test]
+fn queued_messages_behind_one_that_panics_when_dropped_are_leaked() {
+    support::isolated(|| {
+        for (sender, receiver) in [channel::unbounded(), channel::bounded(3)] {
+            let drops = support::Drops::default();
+            (0..3).for_each(|_| sender.send(Explosive(drops.guard())).unwrap());
+            assert_eq!(support::parking::panic_message(|| drop(receiver)), "on purpose");
+            drop(sender);
+            assert_eq!(drops.count(), 1);
+        }
+    });
+}
+
+#[test]
+fn stranded_messages_behind_one_that_panics_when_dropped_are_leaked() {
+    support::isolated(|| {
+        let ((sender, receiver), drops) = (channel::bounded(0), support::Drops::default());
+        for (sender, message) in [(); 2].map(|()| (sender.clone(), Explosive(drops.guard()))) {
+            std::thread::spawn(move || sender.send(message).unwrap());
+        }
+        let mut selects = [(); 2].map(|()| channel::Select::new());
+        let operations = selects.each_mut().map(|select| {
+            select.recv(&receiver);
+            select.select()
+        });
+        for operation in operations {
+            support::parking::panic_message(|| drop(operation));
+        }
+        assert_eq!(support::parking::panic_message(|| drop(receiver)), "on purpose");
+        assert_eq!(drops.count(), 1);
+    });
+}

@@ -91,6 +91,18 @@ fn a_wait_group_waits_for_added_work_clones_and_tasks_even_if_they_panic() {
 }
 
 #[test]
+fn done_ends_the_work_of_a_clone_for_which_nothing_was_added() {
+    in_task(1, || {
+        let group = WaitGroup::new();
+        let (first, second) = (group.clone(), group.clone());
+        first.done();
+        assert!(!group.wait_timeout(millis(1)));
+        second.done();
+        group.wait();
+    });
+}
+
+#[test]
 fn a_wait_group_releases_waiters_in_every_place() {
     bounded(|| {
         let (group, done) = (WaitGroup::new(), AtomicUsize::new(0));

@@ -5,7 +5,7 @@
 //! has the next one reserved for it, so that none starves.
 
 use super::selection::{Bid, Place, Reservation};
-use super::{End, Failure, WOULD_WAIT, Wait};
+use super::{End, Failure, WOULD_WAIT, Wait, discard};
 use crate::sys::{Lock, LockGuard};
 use crate::wait::Waiter;
 use crate::wait::queue::{Key, WaitQueue, unlock_and_wake};
@@ -177,9 +177,10 @@ impl<T> Buffered<T> {
     pub(super) fn disconnect(&self, end: End) {
         let mut state = self.state.lock();
         state.disconnected = true;
-        let _unreachable = (end == End::Receive).then(|| mem::take(&mut state.messages));
+        let unreachable = (end == End::Receive).then(|| mem::take(&mut state.messages));
         let wakers = state.lines.each_mut().map(WaitQueue::take_wakers);
         unlock_and_wake(state, wakers.into_iter().flatten());
+        unreachable.into_iter().for_each(discard);
     }
 
     pub(super) fn is_ready(&self, end: End) -> bool {

@@ -51,6 +51,8 @@ use crate::sys::facade::AtomicUsize;
 use crate::wait::{Limit, Stop};
 use buffered::Buffered;
 use rendezvous::Rendezvous;
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 /// A channel that holds at most `capacity` messages. With zero, each send waits for a receive.
@@ -110,6 +112,17 @@ impl<T> Channel<T> {
             Flavor::Rendezvous(_) => Some(0),
         }
     }
+}
+
+/// Drops messages that nobody can receive. If one panics the rest are leaked, since a second panic
+/// would abort the process.
+fn discard<T>(messages: VecDeque<T>) {
+    let mut messages = ManuallyDrop::new(messages);
+    while std::mem::needs_drop::<T>() && !messages.is_empty() {
+        // In place, since a message may be larger than the stack.
+        messages.drain(..1);
+    }
+    drop(ManuallyDrop::into_inner(messages));
 }
 
 /// One end of a channel, as an index.

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The receiving end of a channel. Each message goes to one of its clones. When the last clone is
-/// dropped, the channel is disconnected and the messages in it are dropped.
+/// dropped, the channel is disconnected and the messages in it are dropped. If one of them panics,
+/// the rest are leaked.
 pub struct Receiver<T>(Origin<T>);
 
 enum Origin<T> {

@@ -5,7 +5,7 @@
 //! along, but a selecting one makes it only after it is chosen, so its receiver may have to wait.
 
 use super::selection::{Bid, Bidder, Place, Reservation};
-use super::{End, Failure, WOULD_WAIT, Wait};
+use super::{End, Failure, WOULD_WAIT, Wait, discard};
 use crate::sys::{Lock, LockGuard};
 use crate::wait::queue::{Key, WaitQueue, unlock_and_wake};
 use crate::wait::{Limit, Waiter};
@@ -220,9 +220,10 @@ impl<T> Rendezvous<T> {
     pub(super) fn disconnect(&self, end: End) {
         let mut state = self.state.lock();
         state.disconnected = true;
-        let _unreachable = (end == End::Receive).then(|| mem::take(&mut state.stranded));
+        let unreachable = (end == End::Receive).then(|| mem::take(&mut state.stranded));
         let wakers = state.lines.each_mut().map(WaitQueue::take_wakers);
         unlock_and_wake(state, wakers.into_iter().flatten());
+        unreachable.into_iter().for_each(discard);
     }
 
     pub(super) fn is_ready(&self, end: End) -> bool {

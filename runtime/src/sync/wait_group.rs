@@ -60,14 +60,15 @@ impl WaitGroup {
         self.change(|work| work.added = work.added.saturating_add(count));
     }
 
-    /// Ends one unit of work that [`add`](Self::add) began.
+    /// Ends one unit of work that [`add`](Self::add) began, if any is left, and stops this handle from
+    /// counting. To end a handle's work and leave the units alone, drop it.
     ///
     /// # Panics
-    /// If there is none.
+    /// If it has nothing to end: no unit is left, and the handle has stopped counting already.
     pub fn done(&self) {
-        let ended = self.change(|work| work.added.checked_sub(1).inspect(|&left| work.added = left));
-        ended.expect("WaitGroup::done was called more often than add allows");
-        self.stop_counting();
+        let unit = self.change(|work| work.added.checked_sub(1).inspect(|&left| work.added = left));
+        let handle = self.stop_counting();
+        assert!(unit.is_some() || handle, "WaitGroup::done was called more often than add allows");
     }
 
     /// Spawns a task that counts as work until it ends, even by a panic.
@@ -104,10 +105,13 @@ impl WaitGroup {
         })
     }
 
-    fn stop_counting(&self) {
-        if self.counted.swap(false, Relaxed) {
+    /// Returns whether the handle still counted.
+    fn stop_counting(&self) -> bool {
+        let counted = self.counted.swap(false, Relaxed);
+        if counted {
             self.change(|work| work.handles -= 1);
         }
+        counted
     }
 
     fn change<R>(&self, change: impl FnOnce(&mut Work) -> R) -> R {
