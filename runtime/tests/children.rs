@@ -71,14 +71,15 @@ fn a_deadline_or_a_shutdown_kills_and_reaps_a_child_that_the_caller_lacks() {
 }
 
 #[test]
-fn without_a_pidfd_the_wait_hands_off() {
+fn without_a_pidfd_the_wait_still_parks_and_obeys_a_deadline() {
     isolated(|| {
         in_task(1, || {
             let (input, keeps_it_running) = io::pipe().unwrap();
             let mut child = Command::new("cat").stdin(input).spawn().unwrap();
             let _hoard = exhaust_descriptors(64);
+            assert_eq!(with_timeout(millis(5), || child.wait()).unwrap_err().kind(), ErrorKind::TimedOut);
             let waiter = spawn(move || child.wait());
-            eventually("it hands off", || stats().blocking.running == 1);
+            eventually("it parks", || stats().tasks.parked == 1);
             drop(keeps_it_running);
             assert!(waiter.join().unwrap().unwrap().success());
         });

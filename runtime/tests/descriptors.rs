@@ -257,3 +257,20 @@ fn a_reader_carries_on_when_the_runtime_that_polls_its_socket_ends() {
         assert_eq!(reader.join().unwrap(), 9);
     });
 }
+
+#[test]
+fn converting_a_shared_socket_at_the_descriptor_limit_waits_for_a_descriptor() {
+    isolated(|| {
+        in_task(1, || {
+            let (mut client, server) = connected();
+            let (first, second) = (server.try_clone().unwrap(), server.try_clone().unwrap());
+            let mut hoard = support::exhaust_descriptors(64);
+            assert_eq!(first.into_std().unwrap_err().raw_os_error(), Some(libc::EMFILE));
+            let mut converter = greenroom::spawn(move || std::net::TcpStream::from(second));
+            assert!(!converter.wait_timeout(millis(30)));
+            hoard.clear();
+            client.write_all(b"x").unwrap();
+            assert_eq!(converter.join().unwrap().read(&mut [0]).unwrap(), 1);
+        });
+    });
+}

@@ -165,6 +165,23 @@ fn a_wrapped_inotify_reports_a_new_file() {
 }
 
 #[test]
+fn wrappers_park_on_a_socket_that_has_waited() {
+    fn times_out(mut reader: impl Read) {
+        let error = with_timeout(millis(5), || reader.read(&mut [0])).unwrap_err();
+        assert_eq!(Cancelled::of(&error), Some(Cancelled::Deadline), "{error}");
+    }
+    in_task(1, || {
+        let (socket, mut peer) = UnixStream::pair().unwrap();
+        times_out(&socket);
+        let (wrapper, another) = (Pollable::new(&socket).unwrap(), Pollable::new(&socket).unwrap());
+        times_out(&wrapper);
+        times_out(&another);
+        spawn(move || peer.write_all(b"x"));
+        assert_eq!(wrapper.read_with(|&(mut socket)| socket.read(&mut [0])).unwrap(), 1);
+    });
+}
+
+#[test]
 fn the_wrapper_says_why_it_refuses_a_file() {
     for (path, kind) in [("Cargo.toml", "regular file"), ("/", "directory")] {
         let error = Pollable::new(std::fs::File::open(path).unwrap()).unwrap_err();

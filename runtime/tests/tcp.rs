@@ -3,7 +3,7 @@
 mod support;
 
 use greenroom::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use greenroom::spawn;
+use greenroom::{Cancelled, spawn, with_timeout};
 use socket2::{Domain, SockRef, Socket, Type};
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -36,6 +36,13 @@ fn bound_port() -> (Socket, SocketAddr) {
     socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
     let address = socket.local_addr().unwrap().as_socket().unwrap();
     (socket, address)
+}
+
+/// A port whose backlog is full, so that it answers nobody until the listener accepts.
+fn silent_port() -> ((Socket, TcpStream), SocketAddr) {
+    let (listener, address) = bound_port();
+    listener.listen(0).unwrap();
+    ((listener, TcpStream::connect(address).unwrap()), address)
 }
 
 #[track_caller]
@@ -196,9 +203,7 @@ fn connect_and_bind_try_each_address_and_fail_as_std_does() {
 #[test]
 fn connect_times_out_on_a_full_backlog() {
     as_task_and_thread(|| {
-        let (listener, address) = bound_port();
-        listener.listen(0).unwrap();
-        let _queued = TcpStream::connect(address).unwrap();
+        let (_kept, address) = silent_port();
         let began = Instant::now();
         assert_eq!(kind(TcpStream::connect_timeout(&address, millis(30))), ErrorKind::TimedOut);
         assert!(began.elapsed() >= millis(30));
@@ -279,5 +284,76 @@ fn a_socket_from_std_parks_and_goes_back_as_it_came() {
         assert!(shared.as_raw_fd() != fd && !SockRef::from(&client).nonblocking().unwrap());
         client.set_read_timeout(None).and(server.write_all(b"x")).unwrap();
         assert_eq!(client.read(&mut [0]).unwrap(), 1);
+    });
+}
+
+#[test]
+fn silent_addresses_do_not_keep_a_later_one_from_its_turn() {
+    as_task_and_thread(|| {
+        let ((_kept, silent), (_also_kept, refusing)) = (silent_port(), bound_port());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let addresses = [silent, refusing, silent, listener.local_addr().unwrap()];
+        let began = Instant::now();
+        let stream = with_timeout(support::TIME_LIMIT / 2, || TcpStream::connect(&addresses[..])).unwrap();
+        assert!(began.elapsed() >= millis(500));
+        assert_eq!(stream.peer_addr().unwrap(), addresses[3]);
+        assert!(!support::is_nonblocking(&stream));
+    });
+}
+
+#[test]
+fn a_slow_address_can_still_win_and_a_deadline_ends_the_race() {
+    as_task_and_thread(|| {
+        let (((listener, _queued), slow), (_kept, silent)) = (silent_port(), silent_port());
+        let error = with_timeout(millis(300), || TcpStream::connect(&[slow, silent][..])).unwrap_err();
+        assert_eq!(Cancelled::of(&error), Some(Cancelled::Deadline));
+        // The kernel's second try, after a second, finds room.
+        let opener = spawn(move || {
+            greenroom::sleep(millis(400));
+            listener.accept().map(|_| listener)
+        });
+        assert_eq!(TcpStream::connect(&[slow, silent][..]).unwrap().peer_addr().unwrap(), slow);
+        opener.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_reset_that_cuts_a_write_short_reaches_a_parked_reader_or_a_conversion() {
+    in_task(2, || {
+        let cut_short = |stream: &TcpStream, mut peer: TcpStream| {
+            spawn(move || peer.read(&mut [0]));
+            assert!((&*stream).write(&vec![0; 32 << 20]).unwrap() < 32 << 20);
+        };
+        for _ in 0..20 {
+            let (stream, peer) = connected();
+            let mut reading = stream.try_clone().unwrap();
+            let reader = spawn(move || kind(reading.read(&mut [0])));
+            cut_short(&stream, peer);
+            assert_eq!(reader.join().unwrap(), ErrorKind::ConnectionReset);
+        }
+        let (stream, peer) = connected();
+        cut_short(&stream, peer);
+        assert_eq!(
+            kind(stream.into_std().and_then(|mut std| std.read(&mut [0]))),
+            ErrorKind::ConnectionReset
+        );
+    });
+}
+
+#[test]
+fn tasks_that_accept_on_a_listener_from_std_all_stay_cancellable() {
+    in_task(3, || {
+        let listener = TcpListener::from(std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let (served, news) = greenroom::channel::unbounded();
+        greenroom::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| listener.incoming().flatten().for_each(|_| served.send(()).unwrap()));
+            }
+            for _ in 0..200 {
+                TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+                news.recv().unwrap();
+            }
+            scope.cancel();
+        });
     });
 }

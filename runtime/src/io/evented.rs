@@ -1,47 +1,87 @@
 //! "Try the call, wait for readiness, try again", for every descriptor that epoll can watch.
 
-use super::{Origin, Site};
+use super::sharing::Sharing;
+use super::{Origin, Patience, Site};
 use crate::scheduler::{Active, Awaited, Cause};
 use crate::sys::descriptor::MAX_SLICES;
 use crate::wait::{self, DEAF_INTERVAL, Limit, Stop, Waiter, cancel};
-use greenroom_netpoll::{Direction, Source, Tick, Waiting, poll_descriptors};
+use greenroom_netpoll::{Direction, Poller, Source, Tick, Waiting, poll_descriptors};
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::*};
-use std::time::{Duration, Instant};
-
-/// How long a call may wait for its descriptor. When that runs out, it fails with `WouldBlock`.
-#[derive(Clone, Copy)]
-pub(crate) enum Patience {
-    None,
-    For(Duration),
-    Unlimited,
-}
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+use std::time::Instant;
 
 /// A descriptor whose calls park.
 pub(crate) struct Evented<T: AsFd> {
     _origin: Origin,
-    source: Source<T>,
+    source: Source<Watched<T>>,
     closed: AtomicBool,
+    pub sharing: Sharing,
+}
+
+/// What the netpoller is given. epoll takes each number once, so if another `Evented` has registered
+/// this one, a duplicate stands in for it.
+pub(super) struct Watched<T> {
+    io: T,
+    stand_in: OnceLock<OwnedFd>,
+}
+
+impl<T: AsFd> AsFd for Watched<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stand_in.get().map_or_else(|| self.io.as_fd(), AsFd::as_fd)
+    }
 }
 
 impl<T: AsFd> Evented<T> {
     pub(crate) fn new(io: T, site: Site) -> Self {
-        Self { _origin: Origin::record(&io, site), source: Source::new(io), closed: AtomicBool::new(false) }
+        Self::with_origin(Origin::record(&io, site), io)
     }
 
+    pub(super) fn with_origin(_origin: Origin, io: T) -> Self {
+        let source = Source::new(Watched { io, stand_in: OnceLock::new() });
+        Self { _origin, source, closed: AtomicBool::new(false), sharing: Sharing::default() }
+    }
+
+    /// For calls that neither change the descriptor's settings behind our back nor let it out.
     #[inline]
     pub(crate) fn get(&self) -> &T {
-        self.source.get()
+        &self.source.get().io
+    }
+
+    /// For code that may do anything with the descriptor, now or later.
+    pub(crate) fn expose(&self) -> &T {
+        self.source.distrust_short_reads();
+        self.sharing.expose(self.get().as_fd());
+        self.get()
     }
 
     pub(crate) fn into_inner(self) -> T {
-        self.source.into_inner()
+        self.expose();
+        self.source.into_inner().io
     }
 
-    pub(crate) fn source(&self) -> &Source<T> {
+    pub(super) fn source(&self) -> &Source<Watched<T>> {
         &self.source
+    }
+
+    /// As [`Source::enlist`].
+    pub(super) fn enlist(
+        &self,
+        waiting: &mut Waiting<'_>,
+        seen: Tick,
+        waker: impl Fn() -> Waker,
+        poller: impl Fn() -> Arc<Poller>,
+    ) -> io::Result<bool> {
+        match self.source.enlist(waiting, seen, &waker, &poller) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                _ = self.source.get().stand_in.set(self.get().as_fd().try_clone_to_owned()?);
+                self.source.enlist(waiting, seen, &waker, &poller)
+            }
+            enlisted => enlisted,
+        }
     }
 
     /// Makes every call fail from now on, and wakes the tasks that wait.
@@ -89,7 +129,8 @@ impl<T: AsFd> Evented<T> {
     }
 
     /// Writes `length` bytes to a stream, telling `write` how many have gone. As with a blocking
-    /// descriptor, only an error or a timeout leaves part unsent.
+    /// descriptor, only an error or a timeout leaves part unsent. The count is then the result, so `write`
+    /// must keep any error that the next call would not meet again.
     #[inline]
     pub(crate) fn write_whole(
         &self,
@@ -109,21 +150,21 @@ impl<T: AsFd> Evented<T> {
         if sent > 0 { Ok(sent) } else { outcome.map(|()| 0) }
     }
 
-    /// As `write_whole`, giving `write` what is left.
+    /// As `write_whole`, giving `write` what is left as well.
     pub(crate) fn write_whole_vectored(
         &self,
         patience: Patience,
         buffers: &[IoSlice<'_>],
-        write: impl Fn(BorrowedFd<'_>, &[IoSlice<'_>]) -> io::Result<usize>,
+        write: impl Fn(BorrowedFd<'_>, usize, &[IoSlice<'_>]) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let buffers = &buffers[..buffers.len().min(MAX_SLICES)];
         self.write_whole(patience, buffers.iter().map(|buffer| buffer.len()).sum(), |fd, sent| {
             if sent == 0 {
-                return write(fd, buffers);
+                return write(fd, sent, buffers);
             }
             let mut rest = &mut buffers.to_vec()[..];
             IoSlice::advance_slices(&mut rest, sent);
-            write(fd, rest)
+            write(fd, sent, rest)
         })
     }
 
@@ -151,14 +192,11 @@ impl<T: AsFd> Evented<T> {
                     done => return done,
                 }
             }
-            let mut wait = |limit| self.wait(&mut waiting, direction, seen, limit);
-            let waited = match patience {
-                Patience::None => false,
-                Patience::For(timeout) => {
-                    wait(*limit.get_or_insert_with(|| Limit::after(timeout).or_cancel()))?
-                }
-                Patience::Unlimited => wait(Limit::CANCEL)?,
-            };
+            let limit = *limit.get_or_insert_with(|| match patience.timeout(self.get().as_fd(), direction) {
+                None => Some(Limit::CANCEL),
+                Some(timeout) => (!timeout.is_zero()).then(|| Limit::after(timeout).or_cancel()),
+            });
+            let waited = limit.map_or(Ok(false), |limit| self.wait(&mut waiting, direction, seen, limit))?;
             if !waited && !skipped {
                 return Err(io::Error::from_raw_os_error(libc::EAGAIN));
             }
@@ -175,7 +213,7 @@ impl<T: AsFd> Evented<T> {
     ) -> io::Result<bool> {
         let waited = match Active::with(|active| {
             let active = active.filter(|active| active.can_park())?;
-            Some(self.source.enlist(waiting, seen, || active.waker(), || active.poller()))
+            Some(self.enlist(waiting, seen, || active.waker(), || active.poller()))
         }) {
             // `close` wakes only those who had enlisted.
             Some(Ok(true)) => {

@@ -1,13 +1,14 @@
-//! Pipes that park.
+//! Pipes that park, and whatever else is read and written as they are.
 //!
-//! An end of a pipe is often shared with a child, which would see `O_NONBLOCK` too. So the flag is
-//! never set, and each call asks not to block.
+//! An end of a pipe is often shared with a child, which would see `O_NONBLOCK` too. So each call asks
+//! not to block, where the kernel allows that.
 
-use super::{Evented, Patience, Site};
+use super::{Assurance, Evented, Patience, Site};
+use crate::fs;
 use crate::sys::descriptor::{self, HERE};
 use greenroom_netpoll::Direction;
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, OwnedFd};
 use std::panic::Location;
 
 /// A pipe, as [`std::io::pipe`]. Reads and writes park, and obey deadlines and cancellation.
@@ -23,55 +24,77 @@ use std::panic::Location;
 #[track_caller]
 pub fn pipe() -> io::Result<(PipeReader, PipeWriter)> {
     let (reader, writer) = io::pipe()?;
-    Ok((PipeReader::from(reader), PipeWriter::from(writer)))
+    Ok((
+        PipeReader(End::new(reader.into(), Location::caller())),
+        PipeWriter(End::new(writer.into(), Location::caller())),
+    ))
 }
 
-/// Either end of a pipe.
-pub(crate) struct End(pub Evented<OwnedFd>);
+/// Either end of a pipe, or a terminal.
+pub(crate) struct End<T: AsFd = OwnedFd>(pub Evented<T>);
 
-impl End {
-    pub(crate) fn new(fd: impl Into<OwnedFd>, site: Site) -> Self {
-        Self(Evented::new(fd.into(), site))
+impl<T: AsFd> End<T> {
+    /// For a descriptor that nobody else has had.
+    pub(crate) fn new(io: T, site: Site) -> Self {
+        Self(Evented::new(io, site))
+    }
+
+    /// For a descriptor with a past, whose mode it obeys.
+    pub(crate) fn adopt(io: T, site: Site) -> Self {
+        let this = Self::new(io, site);
+        this.0.expose();
+        this
     }
 
     pub(crate) fn read(&self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
         if buffers.iter().all(|buffer| buffer.is_empty()) {
             return Ok(0);
         }
-        self.0.retry(Direction::Read, Patience::Unlimited, |fd| {
-            let mut read = |flags| descriptor::read(fd.as_fd(), buffers, HERE, flags);
-            let outcome = read(libc::RWF_NOWAIT);
-            or_when_ready(outcome, fd.as_fd(), libc::POLLIN, || read(0))
+        self.0.retry(Direction::Read, self.patience(), |io| {
+            let mut read = |flags| descriptor::read(io.as_fd(), buffers, HERE, flags);
+            match read(libc::RWF_NOWAIT) {
+                outcome if !is_refused(&outcome) => outcome,
+                _ if descriptor::has_paced_reads(io.as_fd()) => {
+                    self.0.expose();
+                    fs::call(|| read(0))
+                }
+                _ => self.0.sharing.without_blocking(
+                    io.as_fd(),
+                    Direction::Read,
+                    |assurance| match assurance {
+                        Assurance::NonBlocking => read(0),
+                        Assurance::Ready => fs::call(|| read(0)),
+                    },
+                ),
+            }
         })
     }
 
     pub(crate) fn write(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.0.write_whole_vectored(Patience::Unlimited, buffers, |fd, rest| {
-            or_when_ready(descriptor::write(fd, rest, libc::RWF_NOWAIT), fd, libc::POLLOUT, || {
-                // A pipe that is writable is sure to have room only for this much.
-                let bytes = rest.iter().flat_map(|buffer| buffer.iter().copied());
-                descriptor::write(fd, &[IoSlice::new(&Vec::from_iter(bytes.take(libc::PIPE_BUF)))], 0)
-            })
+        self.0.write_whole_vectored(self.patience(), buffers, |fd, _, rest| {
+            match descriptor::write(fd, rest, libc::RWF_NOWAIT) {
+                outcome if !is_refused(&outcome) => outcome,
+                _ => self.0.sharing.without_blocking(fd, Direction::Write, |assurance| match assurance {
+                    Assurance::NonBlocking => descriptor::write(fd, rest, 0),
+                    // A pipe that is writable is sure to have room only for this much.
+                    Assurance::Ready => {
+                        let bytes = rest.iter().flat_map(|buffer| buffer.iter().copied());
+                        let bytes = Vec::from_iter(bytes.take(libc::PIPE_BUF));
+                        fs::call(|| descriptor::write(fd, &[IoSlice::new(&bytes)], 0))
+                    }
+                }),
+            }
         })
+    }
+
+    fn patience(&self) -> Patience {
+        if self.0.sharing.is_exposed() { Patience::AsSet } else { Patience::Unlimited }
     }
 }
 
-/// Named pipes, and all pipes on older kernels, refuse `RWF_NOWAIT`. Then the plain call is made once
-/// the pipe is ready, as a file call, since someone else may get there first and leave it to block.
-fn or_when_ready(
-    outcome: io::Result<usize>,
-    fd: BorrowedFd<'_>,
-    events: i16,
-    plain: impl FnOnce() -> io::Result<usize>,
-) -> io::Result<usize> {
-    match outcome {
-        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => match descriptor::pending(fd, events)
-        {
-            0 => Err(ErrorKind::WouldBlock.into()),
-            _ => crate::fs::call(plain),
-        },
-        outcome => outcome,
-    }
+/// Terminals, named pipes, and all pipes on older kernels, refuse `RWF_NOWAIT`.
+fn is_refused(outcome: &io::Result<usize>) -> bool {
+    outcome.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EOPNOTSUPP))
 }
 
 /// Defines a public type for one end of a pipe, in place of `$std`.
@@ -81,12 +104,12 @@ macro_rules! pipe_end {
         pub struct $name($crate::io::pipe::End);
 
         $crate::io::pipe::pipe_end!($direction $name);
-        $crate::io::macros::descriptor_traits!($name, $std, |end| std::os::fd::AsFd::as_fd(end.0.0.get()));
+        $crate::io::macros::descriptor_traits!($name, $std, |end| std::os::fd::AsFd::as_fd(end.0.0.expose()));
 
         impl From<$std> for $name {
             #[track_caller]
             fn from(end: $std) -> Self {
-                Self($crate::io::pipe::End::new(end, std::panic::Location::caller()))
+                Self($crate::io::pipe::End::adopt(end.into(), std::panic::Location::caller()))
             }
         }
 
@@ -156,7 +179,7 @@ impl PipeReader {
     /// Another descriptor for the same end.
     #[track_caller]
     pub fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self(End::new(self.as_fd().try_clone_to_owned()?, Location::caller())))
+        Ok(Self(End::adopt(self.as_fd().try_clone_to_owned()?, Location::caller())))
     }
 }
 
@@ -164,6 +187,6 @@ impl PipeWriter {
     /// Another descriptor for the same end.
     #[track_caller]
     pub fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self(End::new(self.as_fd().try_clone_to_owned()?, Location::caller())))
+        Ok(Self(End::adopt(self.as_fd().try_clone_to_owned()?, Location::caller())))
     }
 }

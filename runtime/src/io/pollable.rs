@@ -43,7 +43,8 @@ impl<T: AsFd> Pollable<T> {
             let cause = format!("epoll cannot watch this {kind}; use greenroom::fs::File, which hands off");
             return Err(io::Error::new(ErrorKind::InvalidInput, cause));
         }
-        let was_nonblocking = descriptor::set_nonblocking(io.as_fd(), true)?;
+        let was_nonblocking = descriptor::is_nonblocking(io.as_fd());
+        descriptor::set_nonblocking(io.as_fd(), true)?;
         Ok(Self { evented: Some(Evented::new(io, Location::caller())), was_nonblocking })
     }
 

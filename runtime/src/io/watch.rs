@@ -100,7 +100,7 @@ impl<T: AsFd> Evented<T> {
         waker: impl Fn() -> Waker,
     ) -> Option<bool> {
         let mut enlist =
-            |poller: Arc<Poller>| self.source().enlist(waiting, seen, &waker, || Arc::clone(&poller)).ok();
+            |poller: Arc<Poller>| self.enlist(waiting, seen, &waker, || Arc::clone(&poller)).ok();
         match Active::with(|active| active.filter(|active| active.can_park()).map(Active::poller)) {
             Some(poller) => enlist(poller),
             None => runtime::with_current(|scheduler| scheduler.lend_poller(enlist)).ok()??,

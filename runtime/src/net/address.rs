@@ -83,6 +83,9 @@ pub(super) fn try_each<T>(
             success => return success,
         }
     }
-    Err(last_error
-        .unwrap_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "could not resolve to any addresses")))
+    Err(last_error.unwrap_or_else(no_addresses))
+}
+
+pub(super) fn no_addresses() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "could not resolve to any addresses")
 }

@@ -33,12 +33,12 @@ macro_rules! socket_basics {
 
             /// Takes the socket's pending error (`SO_ERROR`).
             pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
-                self.0.io.get().take_error()
+                self.0.take_error()
             }
 
             /// Converts to std's type, with the same mode and timeouts. While other handles exist
-            /// that takes a new descriptor, which can fail, and a listener's is then non-blocking like
-            /// the one that it duplicates.
+            /// that takes a new descriptor, which can fail. It also fails if a reset cut a write short
+            /// and no call has reported it yet, since std's type would not.
             pub fn into_std(self) -> std::io::Result<$std> {
                 self.0.into_std()
             }
@@ -52,14 +52,17 @@ macro_rules! socket_basics {
             }
         }
 
-        /// Panics where `into_std` would fail.
+        /// While other handles exist this takes a new descriptor. If none is free it parks until one is, or
+        /// until they are gone, where `into_std` returns the error.
         impl From<$name> for $std {
             fn from(socket: $name) -> Self {
-                socket.into_std().expect("cannot duplicate a shared socket's descriptor")
+                socket.0.into_std_eventually()
             }
         }
 
-        $crate::io::macros::descriptor_traits!($name, $std, |socket| socket.0.expose());
+        $crate::io::macros::descriptor_traits!($name, $std, |socket| std::os::fd::AsFd::as_fd(
+            socket.0.io.expose()
+        ));
 
         impl std::fmt::Debug for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -118,7 +121,7 @@ macro_rules! stream_io {
                     .sum()
                 {
                     // As `readv`, which unlike `recvmsg` does not wait when there is no room.
-                    0 => self.0.unless_closed(0),
+                    0 => self.0.io.check_open().map(|()| 0),
                     capacity => {
                         self.read_with(capacity, |fd| $crate::sys::socket::receive_vectored(fd, buffers))
                     }
@@ -171,7 +174,7 @@ macro_rules! accepting {
 
             fn accept_for(&self, site: $crate::io::Site) -> std::io::Result<($stream, $address)> {
                 let (stream, peer) = self.0.accept(|listener| listener.accept())?;
-                Ok(($stream($crate::net::socket::Socket::new(stream, site)), peer))
+                Ok(($stream($crate::net::socket::Socket::accepted(stream, &self.0, site)), peer))
             }
         }
 

@@ -24,6 +24,7 @@
 //! ```
 
 mod address;
+mod connect;
 mod macros;
 mod socket;
 mod tcp_listener;

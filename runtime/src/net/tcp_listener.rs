@@ -11,8 +11,6 @@ use std::panic::Location;
 use std::sync::Arc;
 
 /// A TCP server socket, as [`std::net::TcpListener`]. Any number of tasks may accept on it.
-///
-/// Accepting sets `O_NONBLOCK` on the descriptor, which its duplicates share.
 pub struct TcpListener(Arc<Socket<net::TcpListener>>);
 
 socket_basics!(TcpListener, net::TcpListener);

@@ -1,6 +1,7 @@
 //! A TCP connection.
 
-use super::address::{ToSocketAddrs, try_each};
+use super::address::ToSocketAddrs;
+use super::connect;
 use super::macros::{forward, socket_basics, socket_timeouts, stream_io};
 use super::socket::Socket;
 use crate::io::Patience;
@@ -24,10 +25,11 @@ stream_io!(TcpStream);
 
 impl TcpStream {
     /// Connects to the first of the addresses that accepts. Parks meanwhile.
+    ///
+    /// When an address has been silent for 250 ms, another is tried beside it, as in RFC 8305.
     #[track_caller]
     pub fn connect<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
-        let site = Location::caller();
-        try_each(addresses, |address| Socket::connect(&address.into(), Patience::Unlimited, site)).map(Self)
+        connect::to_any(addresses.to_socket_addrs()?, Location::caller()).map(Self)
     }
 
     /// Connects, or fails with [`TimedOut`](io::ErrorKind::TimedOut). A timeout of zero is an error.

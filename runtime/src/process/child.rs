@@ -2,7 +2,7 @@
 
 use super::{ExitStatus, Output};
 use crate::io::pipe::{End, pipe_end};
-use crate::io::{Evented, Patience, Site, both};
+use crate::io::{Evented, Patience, Site, both, retry_with_pauses};
 use crate::sys::descriptor;
 use greenroom_netpoll::Direction;
 use std::io::{self, ErrorKind, Read};
@@ -54,8 +54,8 @@ impl Child {
 
     /// Closes its input, and parks until it ends. A deadline or cancellation leaves it running.
     ///
-    /// The wait takes a descriptor. If there is none to be had, or the kernel has no pidfd, this hands
-    /// off and is not cancellable.
+    /// The wait takes a descriptor. If there is none to be had, or the kernel has no pidfd, this looks
+    /// again after pauses of up to 10 ms.
     #[track_caller]
     pub fn wait(&mut self) -> io::Result<ExitStatus> {
         self.wait_for(Location::caller())
@@ -67,11 +67,11 @@ impl Child {
             return Ok(status);
         }
         // It has not been reaped, so its id is still its own.
-        match descriptor::pidfd(self.id()) {
-            Ok(pidfd) => Evented::new(pidfd, site).retry(Direction::Read, Patience::Unlimited, |_| {
-                self.try_wait()?.ok_or_else(|| ErrorKind::WouldBlock.into())
-            }),
-            Err(_) => crate::blocking(|| self.inner.wait()),
+        let pidfd = descriptor::pidfd(self.id());
+        let mut reap = || self.try_wait()?.ok_or_else(|| ErrorKind::WouldBlock.into());
+        match pidfd {
+            Ok(pidfd) => Evented::new(pidfd, site).retry(Direction::Read, Patience::Unlimited, |_| reap()),
+            Err(_) => retry_with_pauses(|| None, reap),
         }
     }
 
@@ -118,9 +118,9 @@ impl From<process::Child> for Child {
     fn from(mut inner: process::Child) -> Self {
         let site = Location::caller();
         Self {
-            stdin: inner.stdin.take().map(|pipe| ChildStdin(End::new(pipe, site))),
-            stdout: inner.stdout.take().map(|pipe| ChildStdout(End::new(pipe, site))),
-            stderr: inner.stderr.take().map(|pipe| ChildStderr(End::new(pipe, site))),
+            stdin: inner.stdin.take().map(|pipe| ChildStdin(End::adopt(pipe.into(), site))),
+            stdout: inner.stdout.take().map(|pipe| ChildStdout(End::adopt(pipe.into(), site))),
+            stderr: inner.stderr.take().map(|pipe| ChildStderr(End::adopt(pipe.into(), site))),
             inner,
         }
     }

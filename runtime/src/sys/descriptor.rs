@@ -61,29 +61,55 @@ pub(crate) fn pending(fd: BorrowedFd<'_>, events: i16) -> i16 {
     entry.revents
 }
 
-/// Returns the setting that it replaced.
-pub(crate) fn set_nonblocking(fd: BorrowedFd<'_>, nonblocking: bool) -> io::Result<bool> {
+/// The access mode, and flags such as `O_NONBLOCK`.
+pub(crate) fn flags(fd: BorrowedFd<'_>) -> io::Result<c_int> {
     // SAFETY: the call takes no pointers.
-    let old = check(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_GETFL) })?;
-    let new = if nonblocking { old | libc::O_NONBLOCK } else { old & !libc::O_NONBLOCK };
-    // SAFETY: as above.
-    check(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_SETFL, new) })?;
-    Ok(old & libc::O_NONBLOCK != 0)
+    check(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_GETFL) })
+}
+
+pub(crate) fn is_nonblocking(fd: BorrowedFd<'_>) -> bool {
+    flags(fd).is_ok_and(|flags| flags & libc::O_NONBLOCK != 0)
+}
+
+pub(crate) fn set_nonblocking(fd: BorrowedFd<'_>, nonblocking: bool) -> io::Result<()> {
+    // SAFETY: the call reads one integer, from a live temporary.
+    check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::FIONBIO, &c_int::from(nonblocking)) }).map(drop)
 }
 
 /// Whether epoll takes the descriptor. Only trying tells: some files under `/proc` can be watched,
 /// and some devices cannot.
 pub(crate) fn is_pollable(fd: BorrowedFd<'_>) -> io::Result<bool> {
-    // SAFETY: the call takes no pointers, and returns a new descriptor.
-    let epoll = unsafe { own(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }?;
-    let mut event = libc::epoll_event { events: 0, u64: 0 };
-    // SAFETY: `event` is a live local.
-    match check(unsafe {
-        libc::epoll_ctl(epoll.as_raw_fd(), libc::EPOLL_CTL_ADD, fd.as_raw_fd(), &mut event)
-    }) {
+    match any_writable([fd]) {
         Err(error) if error.raw_os_error() == Some(libc::EPERM) => Ok(false),
         added => added.map(|_| true),
     }
+}
+
+/// A descriptor that is readable while any of these is writable or has failed.
+pub(crate) fn any_writable<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointers, and returns a new descriptor.
+    let epoll = unsafe { own(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }?;
+    let mut event = libc::epoll_event { events: libc::EPOLLOUT as u32, u64: 0 };
+    for fd in fds {
+        // SAFETY: `event` is a live local.
+        check(unsafe {
+            libc::epoll_ctl(epoll.as_raw_fd(), libc::EPOLL_CTL_ADD, fd.as_raw_fd(), &mut event)
+        })?;
+    }
+    Ok(epoll)
+}
+
+/// Whether this is a terminal whose reads end by a count or a timer (`VMIN`, `VTIME`), and not when
+/// `poll` says that there is input.
+pub(crate) fn has_paced_reads(fd: BorrowedFd<'_>) -> bool {
+    // SAFETY: all zeroes is a valid `termios`.
+    let (mut mode, mut number): (libc::termios, libc::c_uint) = (unsafe { std::mem::zeroed() }, 0);
+    // SAFETY: `mode` is a live local.
+    let is_terminal = unsafe { libc::tcgetattr(fd.as_raw_fd(), &mut mode) } == 0;
+    // SAFETY: `number` is a live local.
+    let mut is_master = || unsafe { libc::ioctl(fd.as_raw_fd(), libc::TIOCGPTN, &mut number) } == 0;
+    // A pseudo-terminal's master reports the mode of the other end.
+    is_terminal && mode.c_lflag & libc::ICANON == 0 && mode.c_cc[libc::VMIN] != 1 && !is_master()
 }
 
 /// The `S_IFMT` bits of the descriptor's mode.

@@ -1,13 +1,13 @@
 //! A Unix datagram socket.
 
 use super::{SocketAddr, from_kernel, to_kernel};
-use crate::io::Patience;
+use crate::io::would_block;
 use crate::net::macros::{forward, socket_basics, socket_timeouts};
 use crate::net::socket::Socket;
 use crate::{fs, sys};
 use greenroom_netpoll::Direction;
 use socket2::SockAddr;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net;
@@ -81,15 +81,15 @@ impl UnixDatagram {
     }
 
     fn receive(&self, buffer: &mut [u8]) -> io::Result<(usize, SockAddr)> {
-        let may_wait = !matches!(self.0.patience(Direction::Read), Patience::None);
         self.0.retry(Direction::Read, |socket| {
             let mut receive = || sys::socket::receive_from(socket.as_fd(), buffer, 0);
-            let is_dry = |outcome: &io::Result<_>| matches!(outcome, Err(error) if error.kind() == ErrorKind::WouldBlock);
+            let is_shut_down =
+                || sys::descriptor::pending(socket.as_fd(), libc::POLLRDHUP) & libc::POLLRDHUP != 0;
             let mut outcome = receive();
             // The kernel tells only a blocking call that reading has been shut down.
-            if may_wait && is_dry(&outcome) && sys::descriptor::pending(socket.as_fd(), libc::POLLRDHUP) & libc::POLLRDHUP != 0 {
+            if would_block(&outcome) && is_shut_down() && self.0.may_wait_to_read() {
                 outcome = receive();
-                if is_dry(&outcome) {
+                if would_block(&outcome) {
                     return Ok((self.0.unless_closed(0)?, SockAddr::unix("")?));
                 }
             }

@@ -60,8 +60,6 @@ impl UnixStream {
 }
 
 /// A Unix server socket, as [`std::os::unix::net::UnixListener`]. Any number of tasks may accept on it.
-///
-/// Accepting sets `O_NONBLOCK` on the descriptor, which its duplicates share.
 pub struct UnixListener(Arc<Socket<net::UnixListener>>);
 
 socket_basics!(UnixListener, net::UnixListener);

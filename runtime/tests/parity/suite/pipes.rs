@@ -82,4 +82,15 @@ cases!(
             assert!(text.as_bytes().chunks(3000).all(|write| write == [write[0]; 3000]));
         }
     }
+
+    fn a_pipe_in_non_blocking_mode_fails_where_it_would_wait() {
+        for (mut reader, mut writer) in pipes()? {
+            for fd in [reader.as_raw_fd(), writer.as_raw_fd()] {
+                // SAFETY: the call takes no pointers.
+                assert_eq!(unsafe { libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK) }, 0);
+            }
+            assert_eq!(kind(reader.read(&mut [0])), io::ErrorKind::WouldBlock);
+            assert_eq!(kind(io::copy(&mut io::repeat(0), &mut writer)), io::ErrorKind::WouldBlock);
+        }
+    }
 );

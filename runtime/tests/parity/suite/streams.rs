@@ -1,12 +1,12 @@
 use super::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use super::unix::{UnixListener, UnixStream};
 use super::{io, thread};
-use crate::support::{millis, pattern};
+use crate::support::{is_nonblocking, millis, pattern};
 use crate::{abstract_address, kind};
 use io::ErrorKind::*;
 use io::{IoSlice, IoSliceMut, Read, Write};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::time::{Duration, Instant};
 
@@ -186,5 +186,96 @@ cases!(
             assert_eq!(reader.read(&mut [0; 16])?, 1);
         }
         passing.join().unwrap()?;
+    }
+
+    fn a_reset_that_cuts_a_write_short_reaches_the_next_call_and_no_other() {
+        let long = vec![0; 32 << 20];
+        let writes: [fn(&TcpStream, &[u8]) -> io::Result<usize>; 2] = [
+            |mut stream, bytes| stream.write(bytes),
+            |mut stream, bytes| stream.write_vectored(&[IoSlice::new(bytes)]),
+        ];
+        let next_calls: [fn(&TcpStream) -> io::Result<usize>; 4] = [
+            |mut stream| stream.read_to_end(&mut Vec::new()),
+            |mut stream| stream.write(b"more"),
+            |mut stream| stream.write_vectored(&[IoSlice::new(b"more")]),
+            |stream| stream.take_error()?.map_or(Ok(0), Err),
+        ];
+        for (write, next_call) in writes.into_iter().flat_map(|write| next_calls.map(|next| (write, next))) {
+            let (stream, mut peer) = tcp_pair()?;
+            // It goes with bytes unread, which sends a reset.
+            thread::spawn(move || peer.write_all(b"half a rep").and_then(|()| peer.read(&mut [0])));
+            assert!(write(&stream, &long)? < long.len());
+            assert_eq!(kind(next_call(&stream)), ConnectionReset);
+            assert_eq!(kind((&stream).write(b"more")), BrokenPipe);
+        }
+    }
+
+    fn a_write_that_a_shutdown_or_a_timeout_cuts_short_leaves_reading_alone() {
+        let long = vec![0; 32 << 20];
+        each_pair!(|stream, peer| {
+            let (clone, mut peer) = (stream.try_clone()?, peer);
+            let stopper = thread::spawn(move || {
+                peer.read_exact(&mut [0])?;
+                clone.shutdown(Shutdown::Write).and(peer.shutdown(Shutdown::Write)).map(|()| peer)
+            });
+            assert!((&stream).write(&long)? < long.len());
+            let _peer = stopper.join().unwrap()?;
+            assert_eq!((&stream).read(&mut [0])?, 0);
+            assert_eq!(kind((&stream).write(b"more")), BrokenPipe);
+        });
+        each_pair!(|stream, peer| {
+            stream.set_write_timeout(Some(millis(10)))?;
+            assert!((&stream).write(&long)? < long.len());
+            peer.shutdown(Shutdown::Write)?;
+            assert_eq!((&stream).read(&mut [0])?, 0);
+        });
+    }
+
+    fn settings_that_are_made_on_the_descriptor_are_obeyed() {
+        each_pair!(|stream, _silent| {
+            let duplicate = Socket::from(stream.as_fd().try_clone_to_owned()?);
+            duplicate
+                .set_read_timeout(Some(millis(10)))
+                .and(duplicate.set_write_timeout(Some(millis(10))))?;
+            assert_eq!(kind((&stream).read(&mut [0])), WouldBlock);
+            assert_eq!(kind(io::copy(&mut io::repeat(0), &mut &stream)), WouldBlock);
+            duplicate.set_read_timeout(None).and(duplicate.set_nonblocking(true))?;
+            assert_eq!(kind((&stream).read(&mut [0])), WouldBlock);
+        });
+        each_pair!(|stream, peer| {
+            stream.set_nonblocking(true).and(stream.set_read_timeout(Some(millis(1))))?;
+            SockRef::from(&stream)
+                .set_nonblocking(false)
+                .and(SockRef::from(&stream).set_read_timeout(None))?;
+            thread::spawn(move || {
+                thread::sleep(millis(20));
+                (&peer).write(b"x")
+            });
+            assert_eq!((&stream).read(&mut [0])?, 1);
+        });
+    }
+
+    fn a_timeout_on_a_listener_limits_accepting_and_is_inherited() {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        SockRef::from(&listener).set_read_timeout(Some(millis(10)))?;
+        assert_eq!(kind(listener.accept()), WouldBlock);
+        let _silent = TcpStream::connect(listener.local_addr()?)?;
+        assert_eq!(kind(listener.accept()?.0.read(&mut [0])), WouldBlock);
+    }
+
+    fn a_listener_that_is_handed_on_keeps_the_mode_that_it_was_given() {
+        let hand_on: [fn(&TcpListener) -> io::Result<OwnedFd>; 2] =
+            [|listener| listener.as_fd().try_clone_to_owned(), |listener| Ok(listener.try_clone()?.into())];
+        for hand_on in hand_on {
+            let listener = TcpListener::bind("127.0.0.1:0")?;
+            let serve = || TcpStream::connect(listener.local_addr()?).and_then(|_client| listener.accept());
+            serve()?;
+            let duplicate = hand_on(&listener)?;
+            assert!(!is_nonblocking(&duplicate));
+            serve()?;
+            assert!(!is_nonblocking(&duplicate));
+            SockRef::from(&duplicate).set_nonblocking(true)?;
+            assert_eq!(kind(listener.accept()), WouldBlock);
+        }
     }
 );
