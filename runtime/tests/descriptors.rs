@@ -7,6 +7,7 @@ use greenroom::net::{TcpListener, TcpStream};
 use socket2::SockRef;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Instant;
@@ -273,4 +274,36 @@ fn converting_a_shared_socket_at_the_descriptor_limit_waits_for_a_descriptor() {
             assert_eq!(converter.join().unwrap().read(&mut [0]).unwrap(), 1);
         });
     });
+}
+
+#[test]
+fn the_descriptor_table_is_grown_ahead_of_need() {
+    isolated(|| {
+        let (slots, mut limit) =
+            (|| support::process_status("FDSize"), libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+        // SAFETY: `limit` is a live local.
+        assert_eq!(unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) }, 0);
+        assert!(slots() >= limit.rlim_cur.min(16_384) as usize);
+    });
+}
+
+#[test]
+fn the_descriptor_table_follows_a_limit_that_is_raised_later() {
+    let set_limit = |soft| {
+        // SAFETY: the limit is a live temporary.
+        assert_eq!(
+            unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: soft, rlim_max: 4096 }) },
+            0
+        );
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call.
+    let start_low =
+        |command: &mut std::process::Command| _ = unsafe { command.pre_exec(move || set_limit(512)) };
+    let output = support::child_output(start_low, || {
+        set_limit(4096).unwrap();
+        let _pipes = in_task(1, || Vec::from_iter((0..150).map(|_| greenroom::io::pipe().unwrap())));
+        eventually("the table grows", || support::process_status("FDSize") >= 4096);
+    });
+    assert!(output.as_ref().is_none_or(|output| output.status.success()), "{output:?}");
 }

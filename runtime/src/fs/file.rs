@@ -2,10 +2,13 @@
 
 use super::{FileTimes, Metadata, OpenOptions, Permissions, TryLockError, call};
 use crate::blocking;
-use crate::io::Origin;
 use crate::io::macros::{descriptor_traits, reads_through_reference, writes_through_reference};
+use crate::io::pipe::End;
+use crate::io::{Origin, Site};
 use crate::scheduler::{Kind, Pace};
+use crate::sys::descriptor;
 use std::io::{self, IoSlice, IoSliceMut, IsTerminal, Read, Seek, SeekFrom, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::panic::Location;
 use std::path::Path;
@@ -13,14 +16,22 @@ use std::time::SystemTime;
 use std::{fmt, fs};
 
 /// An open file, as [`std::fs::File`]. A slow call hands off its processor.
-pub struct File {
-    _origin: Origin,
-    inner: fs::File,
-    /// Of reads and writes, which depends on the file and not on who calls.
-    pace: Pace,
+///
+/// Reads and writes of a pipe or a terminal park, and obey deadlines and cancellation.
+pub struct File(Inner);
+
+enum Inner {
+    Stored {
+        _origin: Origin,
+        file: fs::File,
+        /// Of reads and writes, which depends on the file and not on who calls.
+        pace: Pace,
+    },
+    /// A pipe, a terminal or a socket.
+    Stream(Box<End<fs::File>>),
 }
 
-descriptor_traits!(File, fs::File, |file| file.inner.as_fd());
+descriptor_traits!(File, fs::File, |file| file.expose().as_fd());
 reads_through_reference!(File);
 writes_through_reference!(File);
 
@@ -30,7 +41,7 @@ macro_rules! forward {
         $(#[$doc])*
         #[track_caller]
         pub fn $method(&self $(, $argument: $type)*) -> $output {
-            call(|| self.inner.$method($($argument),*))
+            call(|| self.std().$method($($argument),*))
         }
     )*};
 }
@@ -39,19 +50,19 @@ impl File {
     /// Opens a file to read.
     #[track_caller]
     pub fn open<P: AsRef<Path>>(path: P) -> io::Result<Self> {
-        Self::open_with(|| fs::File::open(path))
+        Self::options().read(true).open(path)
     }
 
     /// Opens a file to write, creating it or emptying it.
     #[track_caller]
     pub fn create<P: AsRef<Path>>(path: P) -> io::Result<Self> {
-        Self::open_with(|| fs::File::create(path))
+        Self::options().write(true).create(true).truncate(true).open(path)
     }
 
     /// Creates a file to read and write, and fails if it exists.
     #[track_caller]
     pub fn create_new<P: AsRef<Path>>(path: P) -> io::Result<Self> {
-        Self::open_with(|| fs::File::create_new(path))
+        Ok(Self::stored(call(|| fs::File::create_new(path))?, Location::caller()))
     }
 
     /// The same as [`OpenOptions::new`].
@@ -61,13 +72,14 @@ impl File {
 
     /// Whether it is a terminal. This stands in for [`IsTerminal`], which only std can implement.
     pub fn is_terminal(&self) -> bool {
-        self.inner.is_terminal()
+        self.std().is_terminal()
     }
 
     /// Another descriptor for the same open file.
     #[track_caller]
     pub fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self::new(self.inner.try_clone()?, Pace::quick()))
+        let wrap = if matches!(self.0, Inner::Stream(_)) { Self::adopt } else { Self::stored };
+        Ok(wrap(self.expose().try_clone()?, Location::caller()))
     }
 
     forward! {
@@ -91,71 +103,119 @@ impl File {
     /// call, so that those who wait leave room for the holder's file calls.
     #[track_caller]
     pub fn lock(&self) -> io::Result<()> {
-        crate::blocking(|| self.inner.lock())
+        crate::blocking(|| self.std().lock())
     }
 
     /// As [`lock`](Self::lock), for a shared lock.
     #[track_caller]
     pub fn lock_shared(&self) -> io::Result<()> {
-        crate::blocking(|| self.inner.lock_shared())
+        crate::blocking(|| self.std().lock_shared())
     }
 
     /// Takes an exclusive lock on the file, if that needs no wait.
     pub fn try_lock(&self) -> Result<(), TryLockError> {
-        self.inner.try_lock()
+        self.std().try_lock()
     }
 
     /// Takes a shared lock on the file, if that needs no wait.
     pub fn try_lock_shared(&self) -> Result<(), TryLockError> {
-        self.inner.try_lock_shared()
+        self.std().try_lock_shared()
     }
 
     /// Releases the lock. It needs no admission, which calls that wait for the lock may have used up.
     pub fn unlock(&self) -> io::Result<()> {
-        self.inner.unlock()
+        self.std().unlock()
     }
 
-    #[track_caller]
-    pub(super) fn open_with(open: impl FnOnce() -> io::Result<fs::File>) -> io::Result<Self> {
-        Ok(Self::new(call(open)?, Pace::quick()))
+    /// For a file that is known not to be a stream.
+    pub(super) fn stored(file: fs::File, site: Site) -> Self {
+        Self(Inner::Stored { _origin: Origin::record(&file, site), file, pace: Pace::quick() })
     }
 
-    #[track_caller]
-    fn new(inner: fs::File, pace: Pace) -> Self {
-        Self { _origin: Origin::record(&inner, Location::caller()), inner, pace }
+    /// For a file of any type, in blocking mode, that nobody else has had.
+    pub(super) fn private(file: fs::File, site: Site) -> Self {
+        let is_stream = match descriptor::file_type(file.as_fd()) {
+            Ok(libc::S_IFIFO | libc::S_IFSOCK) => true,
+            Ok(libc::S_IFCHR) => file.is_terminal(),
+            _ => false,
+        };
+        Self(match is_stream {
+            true => Inner::Stream(Box::new(End::new(file, site))),
+            false => Inner::Stored { _origin: Origin::record(&file, site), file, pace: Pace::unknown() },
+        })
+    }
+
+    /// For a file with a past.
+    pub(super) fn adopt(file: fs::File, site: Site) -> Self {
+        let this = Self::private(file, site);
+        this.expose();
+        this
     }
 
     #[inline]
-    fn transfer<R>(&self, f: impl FnOnce(&fs::File) -> R) -> R {
-        blocking::call(Kind::File, &self.pace, || f(&self.inner))
+    fn std(&self) -> &fs::File {
+        match &self.0 {
+            Inner::Stored { file, .. } => file,
+            Inner::Stream(end) => end.0.get(),
+        }
+    }
+
+    /// For code that may do anything with the descriptor.
+    fn expose(&self) -> &fs::File {
+        match &self.0 {
+            Inner::Stored { file, .. } => file,
+            Inner::Stream(end) => end.0.expose(),
+        }
+    }
+
+    /// Moves `buffer`'s bytes, as a file call or as a stream's.
+    #[inline]
+    fn transfer<B, R>(
+        &self,
+        buffer: B,
+        stored: impl FnOnce(&fs::File, B) -> R,
+        stream: impl FnOnce(&End<fs::File>, B) -> R,
+    ) -> R {
+        match &self.0 {
+            Inner::Stored { file, pace, .. } => blocking::call(Kind::File, pace, || stored(file, buffer)),
+            Inner::Stream(end) => stream(end, buffer),
+        }
     }
 }
 
 impl Read for &File {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.transfer(|mut file| file.read(buffer))
+        self.transfer(buffer, |mut file, buffer| file.read(buffer), |mut end, buffer| end.read(buffer))
     }
 
     fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        self.transfer(|mut file| file.read_vectored(buffers))
+        self.transfer(buffers, |mut file, all| file.read_vectored(all), |mut end, all| end.read_vectored(all))
     }
 
-    fn read_to_end(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
-        self.transfer(|file| super::whole::read_rest(file, buffer))
+    fn read_to_end(&mut self, bytes: &mut Vec<u8>) -> io::Result<usize> {
+        self.transfer(bytes, super::whole::read_rest, |mut end, bytes| end.read_to_end(bytes))
     }
 
-    fn read_to_string(&mut self, buffer: &mut String) -> io::Result<usize> {
-        self.transfer(|mut file| file.read_to_string(buffer))
+    fn read_to_string(&mut self, text: &mut String) -> io::Result<usize> {
+        self.transfer(
+            text,
+            |mut file, text| file.read_to_string(text),
+            |mut end, text| end.read_to_string(text),
+        )
     }
 }
 
 impl Write for &File {
-    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.transfer(|mut file| file.write(buffer))
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.transfer(
+            bytes,
+            |mut file, bytes| file.write(bytes),
+            |end, bytes| end.write(&[IoSlice::new(bytes)]),
+        )
     }
 
     fn write_vectored(&mut self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.transfer(|mut file| file.write_vectored(buffers))
+        self.transfer(buffers, |mut file, all| file.write_vectored(all), End::write)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -165,48 +225,52 @@ impl Write for &File {
 
 impl Seek for &File {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
-        (&self.inner).seek(position)
+        self.std().seek(position)
     }
 }
 
 impl Seek for File {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
-        self.inner.seek(position)
+        self.std().seek(position)
     }
 }
 
 impl FileExt for File {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.transfer(|file| file.read_at(buffer, offset))
+        let read = |file: &fs::File, buffer: &mut [u8]| file.read_at(buffer, offset);
+        self.transfer(buffer, read, |end, buffer| read(end.0.get(), buffer))
     }
 
     fn write_at(&self, buffer: &[u8], offset: u64) -> io::Result<usize> {
-        self.transfer(|file| file.write_at(buffer, offset))
+        let write = |file: &fs::File, buffer: &[u8]| file.write_at(buffer, offset);
+        self.transfer(buffer, write, |end, buffer| write(end.0.get(), buffer))
     }
 }
 
 impl From<fs::File> for File {
     #[track_caller]
     fn from(inner: fs::File) -> Self {
-        // It may well be a pipe or a terminal.
-        Self::new(inner, Pace::unknown())
+        Self::adopt(inner, Location::caller())
     }
 }
 
 impl From<File> for fs::File {
     fn from(file: File) -> Self {
-        file.inner
+        match file.0 {
+            Inner::Stored { file, .. } => file,
+            Inner::Stream(end) => end.0.into_inner(),
+        }
     }
 }
 
 impl From<File> for std::process::Stdio {
     fn from(file: File) -> Self {
-        file.inner.into()
+        fs::File::from(file).into()
     }
 }
 
 impl fmt::Debug for File {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.inner.fmt(f)
+        self.std().fmt(f)
     }
 }

@@ -4,6 +4,8 @@
 //! does. One that is served from the page cache changes no thread; a slow one hands off its
 //! processor. File calls are admitted apart from other blocking calls, and are not cancellable.
 //!
+//! A named pipe or a terminal is the exception: waiting on it parks, and obeys deadlines and cancellation.
+//!
 //! ```
 //! use greenroom::fs;
 //!
@@ -15,6 +17,7 @@
 //! ```
 
 mod dir;
+mod fifo;
 mod file;
 mod options;
 mod whole;
@@ -23,7 +26,7 @@ pub use dir::{DirEntry, ReadDir, read_dir};
 pub use file::File;
 pub use options::{DirBuilder, OpenOptions};
 pub use std::fs::{FileTimes, FileType, Metadata, Permissions, TryLockError};
-pub use whole::{read, read_to_string};
+pub use whole::{read, read_to_string, write};
 
 use crate::blocking;
 use crate::scheduler::{Kind, Pace};
@@ -83,8 +86,6 @@ functions! { std::fs:
     fn set_permissions<P: AsRef<Path>>(path: P, permissions: Permissions) -> ();
     /// As [`metadata`], but of a symbolic link itself.
     fn symlink_metadata<P: AsRef<Path>>(path: P) -> Metadata;
-    /// Makes `contents` the whole of a file, creating it if need be.
-    fn write<P: AsRef<Path>, C: AsRef<[u8]>>(path: P, contents: C) -> ();
 }
 
 /// As [`std::os::unix::fs`]. The traits are std's own, and this crate's types implement them.

@@ -3,6 +3,7 @@
 mod census;
 mod duplex;
 mod evented;
+mod input;
 pub(crate) mod macros;
 mod origin;
 mod patience;
@@ -25,6 +26,7 @@ pub use watch::readable;
 pub(crate) use duplex::both;
 pub(crate) use evented::Evented;
 pub(crate) use origin::{Origin, Site};
-pub(crate) use patience::{Patience, retry_with_pauses, would_block};
+pub(crate) use patience::{Patience, can_only_block, retry_with_pauses, would_block};
 pub(crate) use sharing::Assurance;
+pub(crate) use stdin::not_utf8;
 pub(crate) use watch::readable_part;

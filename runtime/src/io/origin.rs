@@ -1,5 +1,6 @@
 //! Which line opened each descriptor, in a table of atomics that is indexed by its number.
 
+use crate::sys::limits;
 use crossbeam_utils::atomic::AtomicCell;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::panic::Location;
@@ -18,9 +19,13 @@ static TABLE: [OnceLock<Box<[Slot]>>; 2048] = [const { OnceLock::new() }; 2048];
 pub(crate) struct Origin(Option<&'static Slot>);
 
 impl Origin {
+    /// For a descriptor that is only borrowed.
+    pub(super) const NONE: Self = Self(None);
+
     #[inline]
     pub(crate) fn record(fd: &impl AsFd, site: Site) -> Self {
         let number = fd.as_fd().as_raw_fd() as usize;
+        limits::note_descriptor(number as u64);
         let new_page = || (0..PAGE).map(|_| Slot::new(None)).collect();
         let slot = TABLE.get(number / PAGE).map(|page| &page.get_or_init(new_page)[number % PAGE]);
         Self(slot.inspect(|slot| slot.store(Some(site))))

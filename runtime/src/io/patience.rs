@@ -2,6 +2,7 @@
 
 use crate::sys::descriptor;
 use crate::task;
+use crate::wait::{Waiter, cancel};
 use greenroom_netpoll::Direction;
 use socket2::SockRef;
 use std::io::{self, ErrorKind};
@@ -35,6 +36,13 @@ impl Patience {
             Self::AsSet => SockRef::from(&fd).write_timeout().ok()?,
         }
     }
+}
+
+/// Whether waiting inside the call costs the caller nothing: it cannot park, and nothing can cancel it.
+pub(crate) fn can_only_block() -> bool {
+    !matches!(Waiter::current(), Waiter::Task)
+        && cancel::current_deadline().is_none()
+        && cancel::current_token().is_none()
 }
 
 pub(crate) fn would_block<T>(outcome: &io::Result<T>) -> bool {

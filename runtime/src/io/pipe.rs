@@ -7,7 +7,7 @@ use super::{Assurance, Evented, Patience, Site};
 use crate::fs;
 use crate::sys::descriptor::{self, HERE};
 use greenroom_netpoll::Direction;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::panic::Location;
 
@@ -46,7 +46,7 @@ impl<T: AsFd> End<T> {
         this
     }
 
-    pub(crate) fn read(&self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+    fn read_slices(&self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
         if buffers.iter().all(|buffer| buffer.is_empty()) {
             return Ok(0);
         }
@@ -89,6 +89,16 @@ impl<T: AsFd> End<T> {
 
     fn patience(&self) -> Patience {
         if self.0.sharing.is_exposed() { Patience::AsSet } else { Patience::Unlimited }
+    }
+}
+
+impl<T: AsFd> Read for &End<T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.read_slices(&mut [IoSliceMut::new(buffer)])
+    }
+
+    fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        self.read_slices(buffers)
     }
 }
 
@@ -136,11 +146,11 @@ macro_rules! pipe_end {
 
         impl std::io::Read for &$name {
             fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-                self.0.read(&mut [std::io::IoSliceMut::new(buffer)])
+                (&self.0).read(buffer)
             }
 
             fn read_vectored(&mut self, buffers: &mut [std::io::IoSliceMut<'_>]) -> std::io::Result<usize> {
-                self.0.read(buffers)
+                (&self.0).read_vectored(buffers)
             }
         }
     };
@@ -165,8 +175,7 @@ macro_rules! pipe_end {
 pub(crate) use pipe_end;
 
 pipe_end! {
-    /// The reading end of a [`pipe`]. Reads park. A named pipe that is open converts to one by way of
-    /// [`OwnedFd`].
+    /// The reading end of a [`pipe`]. Reads park.
     PipeReader, io::PipeReader, reads
 }
 

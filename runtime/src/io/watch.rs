@@ -1,6 +1,7 @@
 //! Descriptors as the arms of a select.
 
 use super::Evented;
+use super::input::ReadableInput;
 use crate::channel::{Bid, Place, Receiver, Reservation, Selectable};
 use crate::runtime;
 use crate::scheduler::Active;
@@ -8,7 +9,7 @@ use crate::sys::{Defer, descriptor};
 use crate::wait::DEAF_INTERVAL;
 use greenroom_netpoll::{Direction, Poller, Tick, Waiting};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::panic::Location;
 use std::sync::Arc;
 use std::task::Waker;
@@ -20,6 +21,8 @@ use std::time::Instant;
 /// It holds a duplicate of the descriptor, which therefore stays open until both are dropped. This
 /// crate's sockets have a `readable` method that needs no duplicate. A plain thread that waits on
 /// it uses the default runtime's netpoller.
+///
+/// For [`stdin`](super::stdin), input that its reads have left in the buffer counts too.
 ///
 /// ```
 /// use greenroom::{channel, io};
@@ -37,7 +40,10 @@ use std::time::Instant;
 #[track_caller]
 pub fn readable(descriptor: &impl AsFd) -> io::Result<Receiver<()>> {
     let duplicate = Evented::new(descriptor.as_fd().try_clone_to_owned()?, Location::caller());
-    Ok(readable_part(duplicate, |evented| evented))
+    Ok(match descriptor.as_fd().as_raw_fd() {
+        libc::STDIN_FILENO => Receiver::of_feed(ReadableInput(duplicate), drop),
+        _ => readable_part(duplicate, |evented| evented),
+    })
 }
 
 /// As [`readable`], for the descriptor inside `owner`.

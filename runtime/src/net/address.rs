@@ -1,13 +1,11 @@
 //! Turning names into addresses.
 
-use crate::blocking;
-use crate::scheduler::{Kind, Pace};
-use crate::wait::{Limit, cancel};
+use super::look_up::look_up;
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 use std::{io, iter, option, slice, vec};
 
-/// As [`std::net::ToSocketAddrs`], except that a name is looked up without holding up other tasks.
-/// A numeric address is only parsed.
+/// As [`std::net::ToSocketAddrs`], except that a name is looked up without holding up other tasks,
+/// and that a deadline or cancellation ends the wait. A numeric address is only parsed.
 pub trait ToSocketAddrs {
     /// The addresses, in the order to try them.
     type Iter: Iterator<Item = SocketAddr>;
@@ -29,25 +27,41 @@ macro_rules! numeric {
 }
 numeric!(SocketAddr, SocketAddrV4, SocketAddrV6, (IpAddr, u16), (Ipv4Addr, u16), (Ipv6Addr, u16));
 
-macro_rules! textual {
-    ($($address:ty: $is_numeric:expr),*) => {$(
-        impl ToSocketAddrs for $address {
-            type Iter = vec::IntoIter<SocketAddr>;
+impl ToSocketAddrs for str {
+    type Iter = vec::IntoIter<SocketAddr>;
 
-            fn to_socket_addrs(&self) -> io::Result<Self::Iter> {
-                let is_numeric: fn(&Self) -> bool = $is_numeric;
-                let resolve = || net::ToSocketAddrs::to_socket_addrs(self);
-                if is_numeric(self) { resolve() } else { look_up(resolve) }
-            }
-        }
-    )*};
+    fn to_socket_addrs(&self) -> io::Result<Self::Iter> {
+        self.parse().map_or_else(|_| look_up(self.to_owned()), |address| Ok(vec![address].into_iter()))
+    }
 }
-textual!(
-    str: |text| text.parse::<SocketAddr>().is_ok(),
-    String: |text| text.parse::<SocketAddr>().is_ok(),
-    (&str, u16): |(host, _)| host.parse::<IpAddr>().is_ok(),
-    (String, u16): |(host, _)| host.parse::<IpAddr>().is_ok()
-);
+
+impl ToSocketAddrs for String {
+    type Iter = vec::IntoIter<SocketAddr>;
+
+    fn to_socket_addrs(&self) -> io::Result<Self::Iter> {
+        self.as_str().to_socket_addrs()
+    }
+}
+
+impl ToSocketAddrs for (&str, u16) {
+    type Iter = vec::IntoIter<SocketAddr>;
+
+    fn to_socket_addrs(&self) -> io::Result<Self::Iter> {
+        let &(host, port) = self;
+        match host.parse() {
+            Ok(ip) => Ok(vec![SocketAddr::new(ip, port)].into_iter()),
+            Err(_) => look_up((host.to_owned(), port)),
+        }
+    }
+}
+
+impl ToSocketAddrs for (String, u16) {
+    type Iter = vec::IntoIter<SocketAddr>;
+
+    fn to_socket_addrs(&self) -> io::Result<Self::Iter> {
+        (self.0.as_str(), self.1).to_socket_addrs()
+    }
+}
 
 impl<'a> ToSocketAddrs for &'a [SocketAddr] {
     type Iter = iter::Cloned<slice::Iter<'a, SocketAddr>>;
@@ -63,12 +77,6 @@ impl<T: ToSocketAddrs + ?Sized> ToSocketAddrs for &T {
     fn to_socket_addrs(&self) -> io::Result<T::Iter> {
         (**self).to_socket_addrs()
     }
-}
-
-fn look_up<R>(resolve: impl FnOnce() -> io::Result<R>) -> io::Result<R> {
-    static PACE: Pace = Pace::unknown();
-    cancel::check()?;
-    blocking::call_within(Limit::CANCEL, Kind::Lookup, &PACE, resolve)?
 }
 
 /// Tries each address in turn, and returns the first success or the last error.

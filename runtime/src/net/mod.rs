@@ -25,6 +25,7 @@
 
 mod address;
 mod connect;
+mod look_up;
 mod macros;
 mod socket;
 mod tcp_listener;

@@ -4,6 +4,7 @@ use super::check;
 use libc::c_int;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::thread;
 
 /// The kernel refuses more slices than this in one call.
 pub(crate) const MAX_SLICES: usize = libc::UIO_MAXIOV as usize;
@@ -110,6 +111,32 @@ pub(crate) fn has_paced_reads(fd: BorrowedFd<'_>) -> bool {
     let mut is_master = || unsafe { libc::ioctl(fd.as_raw_fd(), libc::TIOCGPTN, &mut number) } == 0;
     // A pseudo-terminal's master reports the mode of the other end.
     is_terminal && mode.c_lflag & libc::ICANON == 0 && mode.c_cc[libc::VMIN] != 1 && !is_master()
+}
+
+/// Whether an empty pipe is open for writing anywhere. Unlike a read, this consumes nothing.
+pub(crate) fn pipe_has_writer(fd: BorrowedFd<'_>) -> bool {
+    let Ok((_reader, scratch)) = io::pipe() else { return false };
+    // SAFETY: the call takes no pointers.
+    let copied = check(unsafe { libc::tee(fd.as_raw_fd(), scratch.as_raw_fd(), 1, libc::SPLICE_F_NONBLOCK) });
+    copied.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |count| count > 0)
+}
+
+/// Runs `f` on a thread of its own, to which every descriptor is closed. Needs Linux 5.9.
+pub(crate) fn without_descriptors<R: Send>(f: impl FnOnce() -> R + Send) -> Option<R> {
+    const CLOSE_RANGE_UNSHARE: libc::c_uint = 2;
+    let isolate = || {
+        // SAFETY: `all` is a live local, for which all zeroes is valid. The descriptors are closed in a
+        // copy of the table that only this thread has, and no signal handler runs here to miss them.
+        unsafe {
+            let mut all = std::mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
+            libc::syscall(libc::SYS_close_range, 0, libc::c_uint::MAX, CLOSE_RANGE_UNSHARE) == 0
+        }
+    };
+    thread::scope(|scope| {
+        thread::Builder::new().spawn_scoped(scope, || isolate().then(f)).ok()?.join().ok()?
+    })
 }
 
 /// The `S_IFMT` bits of the descriptor's mode.

@@ -5,6 +5,7 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+mod terminal;
 
 use std::sync::{Mutex, PoisonError};
 

@@ -4,7 +4,7 @@ use super::unix_fs::{
 };
 use super::{io, thread};
 use crate::kind;
-use crate::support::{fifo, millis, pattern};
+use crate::support::{fifo, is_nonblocking, millis, pattern};
 use io::ErrorKind::*;
 use io::{Read, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
@@ -149,5 +149,68 @@ cases!(
         holder.write_all(b"under the lock")?;
         holder.unlock()?;
         assert_eq!(waiter.join().unwrap()?, "under the lock");
+    }
+
+    fn opening_a_named_pipe_waits_for_the_other_end_and_not_for_its_bytes() {
+        for reader_is_first in [true, false] {
+            let folder = tempdir()?;
+            let path = fifo(folder.path());
+            let open = move |reads: bool| File::options().read(reads).write(!reads).open(&path);
+            let first = thread::spawn({
+                let open = open.clone();
+                move || open(reader_is_first)
+            });
+            thread::sleep(millis(20));
+            assert!(!first.is_finished());
+            let mut ends = [open(!reader_is_first)?, first.join().unwrap()?];
+            ends.rotate_left(usize::from(reader_is_first));
+            let [reader, mut writer] = ends;
+            writer.write_all(b"met")?;
+            assert!(!is_nonblocking(&writer) && !is_nonblocking(&reader));
+            drop(writer);
+            assert_eq!(io::read_to_string(reader)?, "met");
+        }
+    }
+
+    fn a_whole_file_passes_through_a_named_pipe_even_if_it_is_empty() {
+        for length in [0, 300_000] {
+            let folder = tempdir()?;
+            let (path, same_path) = (fifo(folder.path()), folder.path().join("fifo"));
+            let writer = thread::spawn(move || fs::write(same_path, pattern(length)));
+            assert!(fs::read(path)? == pattern(length));
+            writer.join().unwrap()?;
+        }
+    }
+
+    fn a_named_pipe_that_is_opened_not_to_block_never_waits() {
+        let folder = tempdir()?;
+        let path = fifo(folder.path());
+        let mut reader = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path)?;
+        assert_eq!(reader.read(&mut [0])?, 0);
+        let _writer = File::create(&path)?;
+        assert_eq!(kind(reader.read(&mut [0])), WouldBlock);
+        assert_eq!(kind(reader.read_at(&mut [0], 0)), NotSeekable);
+    }
+
+    fn a_pipe_whose_writer_has_gone_opens_by_its_path() {
+        let (reader, _) = io::pipe()?;
+        let path = format!("/proc/self/fd/{}", reader.as_raw_fd());
+        assert_eq!((fs::read(&path)?.len(), File::open(&path)?.read(&mut [0])?), (0, 0));
+    }
+
+    fn a_terminal_gives_lines_or_keeps_to_its_timer() {
+        let (mut master, path) = crate::terminal::open();
+        let mut terminal = File::options().read(true).custom_flags(libc::O_NOCTTY).open(path)?;
+        master.write_all(b"one\ntwo\n")?;
+        assert_eq!([terminal.read(&mut [0; 16])?, terminal.read(&mut [0; 16])?], [4, 4]);
+        // SAFETY: all zeroes is a valid `termios`, and it is a live local.
+        unsafe {
+            let mut mode = std::mem::zeroed();
+            assert_eq!(libc::tcgetattr(master.as_raw_fd(), &mut mode), 0);
+            mode.c_lflag &= !libc::ICANON;
+            (mode.c_cc[libc::VMIN], mode.c_cc[libc::VTIME]) = (0, 1);
+            assert_eq!(libc::tcsetattr(master.as_raw_fd(), libc::TCSANOW, &mode), 0);
+        }
+        assert_eq!(terminal.read(&mut [0])?, 0);
     }
 );
