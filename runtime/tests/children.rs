@@ -5,6 +5,7 @@ mod support;
 use greenroom::io::{self, ErrorKind, Read};
 use greenroom::process::{Command, Stdio};
 use greenroom::{Cancelled, Runtime, spawn, stats, with_timeout};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use support::{eventually, exhaust_descriptors, in_task, isolated, millis, process_status, runtime};
 
 fn has_children() -> bool {
@@ -82,6 +83,31 @@ fn without_a_pidfd_the_wait_still_parks_and_obeys_a_deadline() {
             eventually("it parks", || stats().tasks.parked == 1);
             drop(keeps_it_running);
             assert!(waiter.join().unwrap().unwrap().success());
+        });
+    });
+}
+
+#[test]
+fn a_program_on_the_childs_own_path_is_started_without_a_fork() {
+    static FORKS: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn count() {
+        FORKS.fetch_add(1, SeqCst);
+    }
+    isolated(|| {
+        // SAFETY: the handler only counts.
+        assert_eq!(unsafe { libc::pthread_atfork(Some(count), None, None) }, 0);
+        in_task(1, || {
+            let (_reader, writer) = io::pipe().unwrap();
+            let mut command = Command::new("true");
+            command.env("PATH", "/missing:/bin:/usr/bin").stdout(writer).stderr(io::stderr());
+            assert!(command.status().unwrap().success() && command.output().unwrap().status.success());
+            assert!(Command::new("true").env_clear().status().unwrap().success());
+            assert!(Command::new("true").env_remove("PATH").output().unwrap().status.success());
+            Command::new("no-such-program").env_clear().spawn().unwrap_err();
+            assert_eq!(FORKS.load(SeqCst), 0);
+
+            std::process::Command::new("true").env_clear().status().unwrap();
+            assert_eq!(FORKS.load(SeqCst), 1);
         });
     });
 }

@@ -6,6 +6,7 @@ use crate::io::{Evented, Patience, Site, both, retry_with_pauses};
 use crate::sys::descriptor;
 use greenroom_netpoll::Direction;
 use std::io::{self, ErrorKind, Read};
+use std::os::fd::OwnedFd;
 use std::panic::Location;
 use std::{fmt, process};
 
@@ -36,6 +37,15 @@ pub struct Child {
 }
 
 impl Child {
+    pub(super) fn new(mut inner: process::Child, wrap: fn(OwnedFd, Site) -> End, site: Site) -> Self {
+        Self {
+            stdin: inner.stdin.take().map(|pipe| ChildStdin(wrap(pipe.into(), site))),
+            stdout: inner.stdout.take().map(|pipe| ChildStdout(wrap(pipe.into(), site))),
+            stderr: inner.stderr.take().map(|pipe| ChildStderr(wrap(pipe.into(), site))),
+            inner,
+        }
+    }
+
     /// Its process id.
     #[must_use]
     pub fn id(&self) -> u32 {
@@ -115,14 +125,8 @@ fn drain(pipe: Option<impl Read>) -> io::Result<Vec<u8>> {
 
 impl From<process::Child> for Child {
     #[track_caller]
-    fn from(mut inner: process::Child) -> Self {
-        let site = Location::caller();
-        Self {
-            stdin: inner.stdin.take().map(|pipe| ChildStdin(End::adopt(pipe.into(), site))),
-            stdout: inner.stdout.take().map(|pipe| ChildStdout(End::adopt(pipe.into(), site))),
-            stderr: inner.stderr.take().map(|pipe| ChildStderr(End::adopt(pipe.into(), site))),
-            inner,
-        }
+    fn from(inner: process::Child) -> Self {
+        Self::new(inner, End::adopt, Location::caller())
     }
 }
 

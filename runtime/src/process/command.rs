@@ -1,8 +1,11 @@
 //! Starting a program.
 
+use super::search::{self, Untold};
+use super::streams::{self, Streams};
 use super::{Child, CommandArgs, CommandEnvs, ExitStatus, Output, Stdio};
 use crate::fs;
 use crate::io::macros::setters;
+use crate::io::pipe::End;
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::panic::Location;
@@ -12,16 +15,21 @@ use std::{fmt, io, process};
 /// How to start a program, as [`std::process::Command`].
 ///
 /// Only std can implement [`CommandExt`], so its safe methods are inherent here.
+///
+/// It starts the program without `fork`, whose cost grows with the number of tasks, unless it has a
+/// [`uid`](Self::uid) or [`gid`](Self::gid), or was converted from a command for which std forks.
 pub struct Command {
     inner: process::Command,
     /// Which of the three streams the caller has set. `output` has its own defaults for the rest.
     chosen: [bool; 3],
+    /// `None` if `inner` may have a setting that only a `fork` can apply.
+    untold: Option<Untold>,
 }
 
 impl Command {
     /// A command that runs `program` with no arguments, and inherits all else.
     pub fn new<S: AsRef<OsStr>>(program: S) -> Self {
-        process::Command::new(program).into()
+        Self { inner: process::Command::new(program), chosen: [false; 3], untold: Some(Untold::default()) }
     }
 
     setters! {
@@ -29,24 +37,46 @@ impl Command {
         pub fn arg<S: AsRef<OsStr>>(argument: S);
         /// Adds arguments.
         pub fn args<I: IntoIterator<Item = S>, S: AsRef<OsStr>>(arguments: I);
-        /// Sets the name that the program sees as its own.
-        pub fn arg0<S: AsRef<OsStr>>(name: S);
         /// Sets an environment variable.
         pub fn env<K: AsRef<OsStr>, V: AsRef<OsStr>>(key: K, value: V);
         /// Sets environment variables.
         pub fn envs<I: IntoIterator<Item = (K, V)>, K: AsRef<OsStr>, V: AsRef<OsStr>>(variables: I);
         /// Leaves out an environment variable.
         pub fn env_remove<K: AsRef<OsStr>>(key: K);
-        /// Leaves out every environment variable, those set so far too.
-        pub fn env_clear();
         /// Sets the working directory.
         pub fn current_dir<P: AsRef<Path>>(directory: P);
-        /// Sets the user.
-        pub fn uid(id: u32);
-        /// Sets the group.
-        pub fn gid(id: u32);
-        /// Sets the process group. Zero is a new one.
-        pub fn process_group(group: i32);
+    }
+
+    /// Sets the name that the program sees as its own.
+    pub fn arg0<S: AsRef<OsStr>>(&mut self, name: S) -> &mut Self {
+        self.inner.arg0(&name);
+        self.note(|untold| untold.arg0 = Some(name.as_ref().to_owned()))
+    }
+
+    /// Leaves out every environment variable, those set so far too.
+    pub fn env_clear(&mut self) -> &mut Self {
+        self.inner.env_clear();
+        self.note(|untold| untold.env_is_cleared = true)
+    }
+
+    /// Sets the process group. Zero is a new one.
+    pub fn process_group(&mut self, group: i32) -> &mut Self {
+        self.inner.process_group(group);
+        self.note(|untold| untold.process_group = Some(group))
+    }
+
+    /// Sets the user.
+    pub fn uid(&mut self, id: u32) -> &mut Self {
+        self.inner.uid(id);
+        self.untold = None;
+        self
+    }
+
+    /// Sets the group.
+    pub fn gid(&mut self, id: u32) -> &mut Self {
+        self.inner.gid(id);
+        self.untold = None;
+        self
     }
 
     /// Sets where standard input comes from.
@@ -67,7 +97,11 @@ impl Command {
     /// Starts the program. Loading it is a file call, which hands off if it is slow.
     #[track_caller]
     pub fn spawn(&mut self) -> io::Result<Child> {
-        Ok(Child::from(fs::call(|| self.inner.spawn())?))
+        let child = fs::call(|| match &self.untold {
+            Some(untold) => search::spawn(&mut self.inner, untold),
+            None => self.inner.spawn(),
+        })?;
+        Ok(Child::new(child, End::new, Location::caller()))
     }
 
     /// Runs the program, and parks until it ends. A deadline or cancellation kills it.
@@ -115,31 +149,31 @@ impl Command {
         self.inner.get_current_dir()
     }
 
+    fn note(&mut self, change: impl FnOnce(&mut Untold)) -> &mut Self {
+        self.untold.as_mut().map(change);
+        self
+    }
+
     fn choose(&mut self, stream: usize, stdio: Stdio) -> &mut Self {
         self.chosen[stream] = true;
-        self.set(stream, stdio);
+        streams::set(&mut self.inner, stream, stdio);
         self
     }
 
     fn set_defaults(&mut self, defaults: [Stdio; 3]) {
         for (stream, stdio) in defaults.into_iter().enumerate() {
             if !self.chosen[stream] {
-                self.set(stream, stdio);
+                streams::set(&mut self.inner, stream, stdio);
             }
         }
     }
-
-    fn set(&mut self, stream: usize, stdio: Stdio) {
-        let setters = [process::Command::stdin::<Stdio>, process::Command::stdout, process::Command::stderr];
-        setters[stream](&mut self.inner, stdio);
-    }
 }
 
-/// For what only std's builder can set, such as `pre_exec`. Set the three streams afterwards: std
-/// does not tell which it has, so [`output`](Command::output) would replace them.
+/// For what only std's builder can set, such as `pre_exec`.
 impl From<process::Command> for Command {
     fn from(inner: process::Command) -> Self {
-        Self { inner, chosen: [false; 3] }
+        let chosen = Streams::of(&inner).map_or([false; 3], |streams| streams.are_set());
+        Self { inner, chosen, untold: None }
     }
 }
 

@@ -13,6 +13,8 @@
 
 mod child;
 mod command;
+mod search;
+mod streams;
 
 pub use child::{Child, ChildStderr, ChildStdin, ChildStdout};
 pub use command::Command;

@@ -3,7 +3,7 @@ use super::{fs, io, thread};
 use crate::kind;
 use crate::support::pattern;
 use io::Write;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 #[allow(unused_imports, reason = "greenroom's methods are inherent")]
 use std::os::unix::process::CommandExt;
 use std::os::unix::process::ExitStatusExt;
@@ -90,5 +90,67 @@ cases!(
         assert_eq!(kind(Command::new("/no/such/program").output()), io::ErrorKind::NotFound);
         assert_eq!(kind(Command::new("/dev/null").status()), io::ErrorKind::PermissionDenied);
         assert_eq!(kind(Command::new("true").arg("a\0b").spawn()), io::ErrorKind::InvalidInput);
+    }
+
+    fn a_bare_name_is_found_on_the_childs_own_path() {
+        let folder = tempfile::tempdir()?;
+        let top = folder.path().canonicalize()?;
+        let script = r#"echo "${0##*/} ${0%/*} $1 $A""#;
+        for (name, start, mode) in [
+            ("denied", "#!/bin/sh\n", 0o644),
+            ("broken", "#!/no/such/interpreter\n", 0o755),
+            ("good", "#!/bin/sh\n", 0o755),
+            ("other", "#!/bin/sh\n", 0o755),
+            ("plain", "", 0o755),
+        ] {
+            let tool = top.join(name).join("tool");
+            fs::create_dir(top.join(name)).and(fs::write(&tool, format!("{start}{script}\n")))?;
+            fs::set_permissions(tool, fs::Permissions::from_mode(mode))?;
+        }
+        let mut command = Command::new("tool");
+        command.current_dir(&top).arg("argument").env("A", "value");
+        let mut along = |path: &str| {
+            let output = command.env("PATH", path).output().map_err(|error| error.raw_os_error().unwrap())?;
+            Ok(String::from_utf8(output.stdout).unwrap())
+        };
+        let ran = |folder: &str| Ok(format!("tool {folder} argument value\n"));
+        assert_eq!(along("missing:denied:broken:good/tool:good:other"), ran("good"));
+        assert_eq!(along(&format!("{}/other:good", top.display())), ran(&format!("{}/other", top.display())));
+        assert_eq!(
+            along("plain:good"),
+            if cfg!(target_env = "gnu") { ran("plain") } else { Err(libc::ENOEXEC) }
+        );
+        assert_eq!(along("denied:missing"), Err(libc::EACCES));
+        assert_eq!(along("broken:missing"), Err(libc::ENOENT));
+        assert_eq!(along("missing:good/tool"), Err(libc::ENOTDIR));
+        assert!(command.current_dir(top.join("good")).env("PATH", "missing::").output()?.status.success());
+        assert_eq!(
+            kind(command.current_dir(top.join("missing")).env("PATH", "/bin").spawn()),
+            io::ErrorKind::NotFound
+        );
+    }
+
+    fn settings_reach_a_child_that_has_no_path_each_time() {
+        let (reader, writer) = io::pipe()?;
+        let script =
+            r#"read -r _ _ _ _ group _ </proc/$$/stat; echo "$0 $A $HOME $((group - $$))"; echo err >&2"#;
+        let mut command = Command::new("sh");
+        command.args(["-c", script]).env_clear().process_group(0).stdout(writer);
+        assert_eq!(command.env("A", "1").output()?.stderr, b"err\n");
+        assert!(command.arg0("named").stderr(Stdio::null()).status()?.success());
+        assert_eq!(kind(command.arg("a\0b").spawn()), io::ErrorKind::InvalidInput);
+        drop(command);
+        assert_eq!(io::read_to_string(reader)?, "sh 1  0\nnamed 1  0\n");
+        assert_eq!(kind(Command::new("").env_clear().spawn()), io::ErrorKind::NotFound);
+    }
+
+    fn a_command_from_std_keeps_its_streams() {
+        let mut original = std::process::Command::new("/bin/sh");
+        original
+            .args(["-c", "echo out; echo err >&2", "\n    stderr: Some(\nNull\n    )"])
+            .stdout(Stdio::null());
+        #[allow(clippy::useless_conversion, reason = "it is one for greenroom")]
+        let output = Command::from(original).output()?;
+        assert_eq!((&*output.stdout, &*output.stderr), (&b""[..], &b"err\n"[..]));
     }
 );
