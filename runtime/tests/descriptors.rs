@@ -289,17 +289,16 @@ fn the_descriptor_table_is_grown_ahead_of_need() {
 
 #[test]
 fn the_descriptor_table_follows_a_limit_that_is_raised_later() {
-    let set_limit = |soft| {
-        // SAFETY: the limit is a live temporary.
-        assert_eq!(
-            unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: soft, rlim_max: 4096 }) },
-            0
-        );
+    fn set_limit(soft: u64) -> std::io::Result<()> {
+        let limit = libc::rlimit { rlim_cur: soft, rlim_max: 4096 };
+        // SAFETY: `limit` is a live local.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
         Ok(())
-    };
-    // SAFETY: the closure makes one system call.
-    let start_low =
-        |command: &mut std::process::Command| _ = unsafe { command.pre_exec(move || set_limit(512)) };
+    }
+    fn start_low(command: &mut std::process::Command) {
+        // SAFETY: the closure makes one system call.
+        unsafe { command.pre_exec(|| set_limit(512)) };
+    }
     let output = support::child_output(start_low, || {
         set_limit(4096).unwrap();
         let _pipes = in_task(1, || Vec::from_iter((0..150).map(|_| greenroom::io::pipe().unwrap())));

@@ -1,4 +1,4 @@
-//! Named pipes and terminals that are opened as files: their waits park, and end early.
+//! Files whose waits can last for ever: named pipes, terminals and locks. They park, and end early.
 
 mod support;
 #[path = "parity/terminal.rs"]
@@ -99,5 +99,18 @@ fn tasks_that_open_and_read_a_named_pipe_hold_no_threads_and_can_all_be_cancelle
         eventually("seven read", || readers.iter().filter(|reader| reader.is_finished()).count() == 7);
         readers.iter().for_each(|reader| reader.cancel());
         assert_eq!(readers.into_iter().flat_map(|reader| reader.join().unwrap()).sum::<usize>(), 7);
+    });
+}
+
+#[test]
+fn a_deadline_ends_the_wait_for_a_file_lock() {
+    as_task_and_thread(|| {
+        let path = tempfile::NamedTempFile::new().unwrap();
+        let [holder, other] = [(); 2].map(|()| File::open(&path).unwrap());
+        holder.lock().unwrap();
+        assert_times_out(|| other.lock());
+        assert_times_out(|| other.lock_shared());
+        spawn(move || holder.unlock());
+        with_timeout(support::TIME_LIMIT, || other.lock()).unwrap();
     });
 }

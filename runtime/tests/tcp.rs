@@ -302,6 +302,17 @@ fn silent_addresses_do_not_keep_a_later_one_from_its_turn() {
 }
 
 #[test]
+fn after_a_silent_address_the_other_family_goes_next() {
+    in_task(1, || {
+        let (_kept, silent) = silent_port();
+        let listeners =
+            ["127.0.0.1:0", "[::ffff:127.0.0.1]:0"].map(|address| TcpListener::bind(address).unwrap());
+        let [same, other] = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
+        assert_eq!(TcpStream::connect(&[silent, same, other][..]).unwrap().peer_addr().unwrap(), other);
+    });
+}
+
+#[test]
 fn a_slow_address_can_still_win_and_a_deadline_ends_the_race() {
     as_task_and_thread(|| {
         let (((listener, _queued), slow), (_kept, silent)) = (silent_port(), silent_port());

@@ -4,7 +4,7 @@ use super::{FileTimes, Metadata, OpenOptions, Permissions, TryLockError, call};
 use crate::blocking;
 use crate::io::macros::{descriptor_traits, reads_through_reference, writes_through_reference};
 use crate::io::pipe::End;
-use crate::io::{Origin, Site};
+use crate::io::{Origin, Site, retry_with_pauses};
 use crate::scheduler::{Kind, Pace};
 use crate::sys::descriptor;
 use std::io::{self, IoSlice, IoSliceMut, IsTerminal, Read, Seek, SeekFrom, Write};
@@ -101,15 +101,31 @@ impl File {
 
     /// Waits for an exclusive lock on the file. It is admitted as a plain [`blocking()`]
     /// call, so that those who wait leave room for the holder's file calls.
+    ///
+    /// Under a [deadline](crate::with_deadline) it tries again after pauses instead, and is cancellable.
     #[track_caller]
     pub fn lock(&self) -> io::Result<()> {
-        crate::blocking(|| self.std().lock())
+        self.acquire(fs::File::lock, fs::File::try_lock)
     }
 
     /// As [`lock`](Self::lock), for a shared lock.
     #[track_caller]
     pub fn lock_shared(&self) -> io::Result<()> {
-        crate::blocking(|| self.std().lock_shared())
+        self.acquire(fs::File::lock_shared, fs::File::try_lock_shared)
+    }
+
+    /// Nothing interrupts the kernel's wait, but only that wait is woken the moment that the lock is free.
+    #[track_caller]
+    fn acquire(
+        &self,
+        wait: fn(&fs::File) -> io::Result<()>,
+        attempt: fn(&fs::File) -> Result<(), TryLockError>,
+    ) -> io::Result<()> {
+        if crate::current_deadline().is_none() {
+            return crate::blocking(|| wait(self.std()));
+        }
+        crate::check_cancelled()?;
+        retry_with_pauses(|| None, || Ok(attempt(self.std())?))
     }
 
     /// Takes an exclusive lock on the file, if that needs no wait.

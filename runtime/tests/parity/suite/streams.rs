@@ -190,7 +190,8 @@ cases!(
 
     fn a_reset_that_cuts_a_write_short_reaches_the_next_call_and_no_other() {
         let long = vec![0; 32 << 20];
-        let writes: [fn(&TcpStream, &[u8]) -> io::Result<usize>; 2] = [
+        type Writing = fn(&TcpStream, &[u8]) -> io::Result<usize>;
+        let writes: [Writing; 2] = [
             |mut stream, bytes| stream.write(bytes),
             |mut stream, bytes| stream.write_vectored(&[IoSlice::new(bytes)]),
         ];
