@@ -7,7 +7,7 @@ use greenroom::net::ToSocketAddrs;
 use greenroom::{Runtime, blocking, compute};
 use std::ffi::{c_char, c_int, c_void};
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
 use support::crowd::*;
@@ -147,16 +147,19 @@ fn a_file_read_does_not_wait_for_floods_of_look_ups_and_other_calls() {
 fn slow_file_reads_hand_off_and_starve_no_other_call() {
     support::only_with_identities!();
     bounded(|| {
-        let (runtime, (reader, mut writer)) = (capped(), io::pipe().unwrap());
-        let file = Arc::new(File::from(OwnedFd::from(reader)));
-        let readers = spawn_many(&runtime, 2 * CAP, move |_| (&*file).read(&mut [0]).unwrap());
+        // Reads of a pipe park. Those of an eventfd that is taken for a file block, as a slow disk's do.
+        // SAFETY: the call takes no pointers, and nothing else owns its result.
+        let counter = unsafe { OwnedFd::from_raw_fd(libc::eventfd(0, libc::EFD_SEMAPHORE)) };
+        let mut writer = std::fs::File::from(counter.try_clone().unwrap());
+        let (runtime, file) = (capped(), Arc::new(File::from(counter)));
+        let readers = spawn_many(&runtime, 2 * CAP, move |_| (&*file).read(&mut [0; 8]).unwrap());
         eventually("they have all arrived", || {
             let files = runtime.stats().files;
             files.running + files.queued == 2 * CAP
         });
         assert_serves(&runtime);
-        runtime.block_on(|| blocking(|| writer.write_all(&[0; 2 * CAP]))).unwrap();
-        assert_eq!(join_all(readers), [1; 2 * CAP]);
+        runtime.block_on(|| blocking(|| writer.write_all(&(2 * CAP as u64).to_ne_bytes()))).unwrap();
+        assert_eq!(join_all(readers), [8; 2 * CAP]);
         assert_reads_a_file(&runtime);
     });
 }

@@ -216,7 +216,7 @@ impl Active<'_> {
     /// Whether the task may park in code that the runtime itself may have called.
     #[inline(always)]
     pub(crate) fn can_park_anywhere(&self) -> bool {
-        self.can_park() && !Critical::is_entered() && !self.home.is_thread_per_task()
+        self.can_park() && !Critical::is_entered() && self.fiber.has_identity()
     }
 
     /// Whether a task that this one wakes can be queued without allocating.
@@ -301,7 +301,7 @@ impl Active<'_> {
     /// Leaves the thread for good. Returns only if the task cannot, because it keeps its thread.
     pub(super) fn leave_for_good(&self) {
         let switch = self.with_worker(|worker| {
-            let may_leave = !self.blocking.get() && !self.home.is_thread_per_task();
+            let may_leave = !self.blocking.get() && self.fiber.has_identity();
             may_leave.then(|| {
                 worker.last_processor().core.lock().counts.finishes += 1;
                 worker.stage.prepare(Exit::Leaked, None)
@@ -336,7 +336,7 @@ impl Active<'_> {
 
     #[cold]
     fn must_keep_thread(&self) -> bool {
-        let keeps = self.home.is_thread_per_task() || self.with_worker(Worker::step_aside_if_altered);
+        let keeps = !self.fiber.has_identity() || self.with_worker(Worker::step_aside_if_altered);
         self.fiber.set_keeps_thread(keeps);
         keeps
     }

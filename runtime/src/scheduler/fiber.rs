@@ -113,6 +113,11 @@ impl Fiber {
     }
 
     #[inline(always)]
+    pub(super) fn has_identity(&self) -> bool {
+        !self.memory.is_empty()
+    }
+
+    #[inline(always)]
     pub(super) fn keeps_thread(&self) -> bool {
         self.keeps_thread.load(Relaxed)
     }
