@@ -7,7 +7,7 @@ use std::alloc::{GlobalAlloc, Layout};
 ///
 /// mimalloc and jemalloc keep a cache for each thread, and to them every task is a thread. Wrapped
 /// in this, they keep one for each worker. Each call from a task then swaps the thread pointer
-/// twice. glibc's `malloc`, Rust's default, keeps little for a thread and needs no wrapper.
+/// twice. glibc's `malloc`, Rust's default, needs no wrapper.
 ///
 /// ```
 /// # use std::alloc::System as MiMalloc;

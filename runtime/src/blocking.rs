@@ -12,7 +12,7 @@ use std::panic::Location;
 /// over the processor; a quick call costs a few nanoseconds. At the thread cap the task parks until
 /// there is room, in order of arrival.
 ///
-/// Cancellation and deadlines do not reach into `f`, and a greenroom wait inside it blocks the
+/// Cancellation and deadlines do not reach into `f`, and any wait inside it blocks the
 /// thread. Outside a task, or inside another such call, this only calls `f`.
 ///
 /// ```

@@ -271,3 +271,36 @@ fn a_monitor_whose_stderr_is_full_still_hands_off() {
         assert!(served && tasks.iter_mut().all(|task| task.wait_timeout(support::TIME_LIMIT)));
     });
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_runtime_and_its_diagnostics_run_under_systemds_usual_filter() {
+    use libc::*;
+    /// All are in systemd's `@system-service`, and none is in `@resources` or `@privileged`.
+    #[rustfmt::skip]
+    const CALLS: &[c_long] = &[
+        SYS_accept4, SYS_bind, SYS_brk, SYS_clock_gettime, SYS_clock_nanosleep, SYS_clone, SYS_clone3, SYS_close,
+        SYS_connect, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_epoll_wait, SYS_eventfd2, SYS_exit,
+        SYS_exit_group, SYS_fcntl, SYS_fstat, SYS_futex, SYS_getcwd, SYS_getpeername, SYS_getpid, SYS_getpriority,
+        SYS_getrandom, SYS_getrusage, SYS_getsockname, SYS_getsockopt, SYS_gettid, SYS_ioctl, SYS_listen, SYS_lseek,
+        SYS_madvise, SYS_membarrier, SYS_mmap, SYS_mprotect, SYS_mremap, SYS_munmap, SYS_nanosleep, SYS_newfstatat,
+        SYS_open, SYS_openat, SYS_poll, SYS_ppoll, SYS_prctl, SYS_pread64, SYS_prlimit64, SYS_pwritev2, SYS_read,
+        SYS_readlink, SYS_recvfrom, SYS_rseq, SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn,
+        SYS_sched_getaffinity, SYS_sched_getparam, SYS_sched_getscheduler, SYS_sched_yield, SYS_sendto,
+        SYS_set_robust_list, SYS_set_tid_address, SYS_setsockopt, SYS_shutdown, SYS_sigaltstack, SYS_socket, SYS_stat,
+        SYS_statx, SYS_tgkill, SYS_timerfd_create, SYS_timerfd_settime, SYS_waitid, SYS_write,
+    ];
+    isolated(|| {
+        support::kernel::allow_only(CALLS);
+        let (runtime, latch) = (thrifty_runtime(2), Latch::default());
+        let (parked, held) = (park_many(&runtime, 5), spawn_held(&runtime, 5, &latch, Latch::block));
+        assert_serves(&runtime);
+        let dump = runtime.dump();
+        assert!(dump.resident_stack_bytes > 0 || dump.stats.thread_per_task);
+        latch.open();
+        join_all(held);
+        unpark_all(parked);
+        eventually("all is given back", || runtime.stats().stacks == 0 && runtime.stats().threads.total == 3);
+        greenroom::spawn(|| ()).join().unwrap();
+    });
+}

@@ -1,8 +1,7 @@
 //! Standard output and standard error.
 //!
-//! A task that waits for std's lock holds a thread, and `println!` always takes that lock. So it is
-//! held only during a write, never across a park. Exclusion among this crate's handles comes from a
-//! second lock, for which tasks park.
+//! std's lock is held only during a write, never across a park, so `println!` never waits for a parked
+//! task. Exclusion among this crate's handles comes from a second lock, for which tasks park.
 
 use super::macros::{descriptor_traits, writes_through_reference};
 use crate::blocking;

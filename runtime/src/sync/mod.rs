@@ -1,7 +1,8 @@
 //! Locks that park, with the API of [`std::sync`], poisoning included.
 //!
-//! They work between tasks, plain threads and runtimes in any mix, and no waiter starves. std's own
-//! locks are safe in a task too, but one that has to wait for them holds a thread.
+//! They work between tasks, plain threads and runtimes in any mix, and no waiter starves. With the
+//! default feature `std-locks` std's own park too. These add waits that can be cancelled, deadlock
+//! reports, and unwinding at a shutdown.
 
 mod barrier;
 mod condvar;

@@ -133,8 +133,11 @@ pub fn with_timeout<R>(timeout: Duration, f: impl FnOnce() -> R) -> R {
 /// Runs `f` with a deadline, after which every cancellable wait inside it fails with
 /// [`Cancelled::Deadline`], however deep in a library it is. Of nested deadlines the earliest holds.
 ///
-/// Waits on sockets, pipes and child processes, and the methods named `…_cancellable`, are
-/// cancellable. Tasks that [`scope`] starts inherit the deadline; those that [`spawn`] starts do not.
+/// Waits on sockets, pipes, terminals, standard input, name look-ups and child processes, and the functions
+/// named `…_cancellable`, are cancellable. A task that is a second past its deadline in any other wait is
+/// [reported](crate::diagnostics::StallKind::PastDeadline).
+///
+/// Tasks that [`scope`] starts inherit the deadline; those that [`spawn`] starts do not.
 ///
 /// [`scope`]: crate::scope
 /// [`spawn`]: crate::spawn

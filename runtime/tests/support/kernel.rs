@@ -1,6 +1,7 @@
 //! Asking the kernel about this process, and lowering its limits. Most of it needs a child process.
 
 use super::{eventually, millis, process_status};
+use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
 use std::{fs, io, mem, thread};
 
 /// The OS thread that the caller is on at this moment.
@@ -90,17 +91,34 @@ pub fn refuse_guard_advice() {
 
 /// Has `verdict` passed on each `call` of this thread, and those that it starts, whose `argument` is `value`.
 pub fn filter_call(call: libc::c_long, argument: usize, value: u32, verdict: u32) {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
-    let step = |code: u32, k: u32, skip: u8| sock_filter { code: code as u16, jt: 0, jf: skip, k };
-    let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0);
-    let mut steps = [
+    install_filter(&mut [
         load(mem::offset_of!(seccomp_data, nr)),
         step(BPF_JMP | BPF_JEQ, call as u32, 3),
         load(mem::offset_of!(seccomp_data, args) + argument * size_of::<u64>()),
         step(BPF_JMP | BPF_JEQ, value, 1),
         step(BPF_RET, verdict, 0),
         step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
+    ]);
+}
+
+/// Kills the process for any other call of this thread, and those that it starts.
+pub fn allow_only(calls: &[libc::c_long]) {
+    let allow = |&call| [step(BPF_JMP | BPF_JEQ, call as u32, 1), step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0)];
+    let mut steps = vec![load(mem::offset_of!(seccomp_data, nr))];
+    steps.extend(calls.iter().flat_map(allow).chain([step(BPF_RET, libc::SECCOMP_RET_KILL_PROCESS, 0)]));
+    install_filter(&mut steps);
+}
+
+/// A jump skips so many steps if its test fails.
+fn step(code: u32, k: u32, skip: u8) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: skip, k }
+}
+
+fn load(offset: usize) -> sock_filter {
+    step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0)
+}
+
+fn install_filter(steps: &mut [sock_filter]) {
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     // SAFETY: `program` points to `len` live steps.
     let installed = unsafe {
