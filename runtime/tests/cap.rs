@@ -173,9 +173,9 @@ fn a_deadline_ends_the_wait_for_admission_and_the_call_is_not_made() {
         holders.extend(spawn_held(&runtime, 1, &latch, |latch| greenroom::compute(|| latch.block())));
         eventually("both kinds are full", || runtime.stats().tasks.blocking == 2);
         let attempt = |timeout| {
-            let calls: [fn(fn() -> u8) -> _; 2] =
-                [greenroom::blocking_cancellable, greenroom::compute_cancellable];
-            runtime.block_on(|| calls.map(|call| greenroom::with_timeout(timeout, || call(|| 7))))
+            let blocking = || greenroom::with_timeout(timeout, || greenroom::blocking_cancellable(|| 7));
+            let compute = || greenroom::with_timeout(timeout, || greenroom::compute_cancellable(|| 7));
+            runtime.block_on(|| [blocking(), compute()])
         };
         assert_eq!(attempt(support::millis(10)), [Err(greenroom::Cancelled::Deadline); 2]);
         assert_eq!((runtime.stats().blocking.queued, runtime.stats().compute.queued), (0, 0));

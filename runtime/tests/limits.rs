@@ -153,6 +153,7 @@ fn when_the_os_allows_fewer_threads_than_the_cap_the_processors_keep_theirs() {
             let held = spawn_held(&runtime, 300, &latch, |latch| blocking(|| latch.block()));
             eventually("admission shrinks", || runtime.stats().blocking.limit < 300);
             assert_serves(&runtime);
+            assert!(runtime.block_on(|| greenroom::fs::metadata("/")).is_ok());
             let Stats { blocking, threads, .. } = runtime.stats();
             assert!(
                 blocking.running >= 8 && blocking.running + 3 <= threads.total,

@@ -492,17 +492,44 @@ fn a_loop_that_catches_the_shutdown_is_parked_for_good() {
     });
 }
 
-#[test]
-fn another_abort_after_a_shutdown_still_ends_the_process() {
-    let body = || {
-        let runtime = runtime(1);
-        runtime.spawn(|| sleep(HOUR));
-        settle(&runtime, 1);
-        drop(runtime);
-        support::kernel::with_limit(libc::RLIMIT_CORE, 0, || {
-            support::runtime(1).block_on(|| std::process::abort())
-        })
-    };
-    let Some(output) = support::child_output(|_| (), body) else { return };
+#[track_caller]
+fn assert_aborts(body: impl FnOnce()) {
+    let without_core = || support::kernel::with_limit(libc::RLIMIT_CORE, 0, body);
+    let Some(output) = support::child_output(|_| (), without_core) else { return };
     assert_eq!(std::os::unix::process::ExitStatusExt::signal(&output.status), Some(libc::SIGABRT));
+}
+
+fn unwind_a_task_that_holds(held: impl Send + 'static) {
+    let runtime = runtime(1);
+    runtime.spawn(|| (held, sleep(HOUR)).1);
+    settle(&runtime, 1);
+}
+
+#[test]
+fn another_abort_after_a_shutdown_still_ends_the_process_through_a_one_shot_handler() {
+    extern "C" fn raise_again(signal: libc::c_int) {
+        // SAFETY: the call takes no pointers.
+        unsafe { libc::raise(signal) };
+    }
+    assert_aborts(|| {
+        // SAFETY: all zeroes is a valid action, and the handler only raises.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            (action.sa_sigaction, action.sa_flags) = (raise_again as *const () as usize, libc::SA_RESETHAND);
+            libc::sigaction(libc::SIGABRT, &action, std::ptr::null_mut());
+        }
+        unwind_a_task_that_holds(());
+        runtime(1).block_on(|| std::process::abort())
+    });
+}
+
+#[test]
+fn a_stack_overflow_during_a_shutdown_still_ends_the_process() {
+    struct Bottomless;
+    impl Drop for Bottomless {
+        fn drop(&mut self) {
+            support::overflow_the_stack(0);
+        }
+    }
+    assert_aborts(|| unwind_a_task_that_holds(Bottomless));
 }

@@ -101,7 +101,7 @@ fn tasks_threads_and_blocking_calls_share_one_lock_and_one_condition() {
                     *now += 1;
                     turn.1.notify_all();
                 };
-                if place % 3 == 0 { blocking(take_turn) } else { take_turn() }
+                if place.is_multiple_of(3) { blocking(take_turn) } else { take_turn() }
             }
         };
         let plain = [6, 7, 8]
@@ -238,6 +238,28 @@ fn a_signal_handler_may_unpark_a_task_whatever_it_interrupts() {
         DONE.store(true, SeqCst);
         SLEEPER.wait().unpark();
         join_all(busy.into_iter().chain([sleeper]));
+    });
+}
+
+#[test]
+fn a_signal_handler_that_waits_keeps_its_thread() {
+    static LOCK: Mutex<()> = Mutex::new(());
+    static ENTERED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn wait(_: libc::c_int) {
+        ENTERED.store(true, SeqCst);
+        drop(LOCK.lock());
+    }
+    support::only_with_identities!();
+    isolated(|| {
+        let (runtime, held) = (runtime(1), LOCK.lock());
+        let task = runtime.spawn(|| {
+            thread::park_timeout(millis(1));
+            // SAFETY: nothing that the handler interrupts has the lock.
+            unsafe { (libc::signal(libc::SIGUSR1, wait as *const () as usize), libc::raise(libc::SIGUSR1)) }
+        });
+        eventually("it blocks", || ENTERED.load(SeqCst) && runtime.stats().tasks.unannounced == 1);
+        drop(held);
+        task.join().unwrap();
     });
 }
 

@@ -68,7 +68,7 @@ fn assert_all_see(usual: &State, spawn: impl Fn(fn() -> State) -> greenroom::Joi
 
 #[test]
 fn a_change_stays_with_the_task_that_made_it() {
-    let ways: [fn(fn()); 3] = [|change| change(), blocking, as_os_thread];
+    let ways = [|change: fn()| change(), |change| blocking(change), |change| as_os_thread(change)];
     isolated(|| {
         let (usual, runtime) = (state(), runtime(1));
         for (change, way) in CHANGES.into_iter().flat_map(|change| ways.map(|way| (change, way))) {
@@ -104,6 +104,28 @@ fn a_change_that_is_undone_costs_no_thread() {
     });
     eventually("they park", || runtime.stats().tasks.parked == 100 && runtime.stats().threads.blocked == 0);
     unpark_all(tasks);
+}
+
+#[test]
+fn wakes_that_race_a_change_and_its_undoing_run_the_task_once() {
+    support::bounded(|| {
+        let runtime = runtime(2);
+        let task = runtime.spawn(|| {
+            for _ in 0..2000 {
+                mask_signal(libc::SIG_BLOCK);
+                greenroom::task::park();
+                mask_signal(libc::SIG_UNBLOCK);
+                greenroom::task::park();
+            }
+        });
+        let wake = || {
+            while !task.is_finished() {
+                (task.task().unpark(), thread::yield_now()).1
+            }
+        };
+        thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(wake)));
+        task.join().unwrap();
+    });
 }
 
 #[test]

@@ -5,10 +5,9 @@
 //! is never cancelled or unwound, as its caller could not be told.
 
 use super::cpu;
-use crate::futex_table::{Bucket, Table};
+use crate::futex_table::Table;
 use crate::scheduler::{Active, Awaited};
 use crate::sys::futex::{Syscall, UNCAPTURED};
-use greenroom_netpoll::Critical;
 use libc::{
     FUTEX_BITSET_MATCH_ANY, FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG, c_int, c_long, c_void, timespec,
 };
@@ -101,7 +100,7 @@ unsafe extern "C" fn futex(
         if operation & FUTEX_CLOCK_REALTIME == 0 { libc::CLOCK_MONOTONIC } else { libc::CLOCK_REALTIME };
     // SAFETY: the caller's promise.
     let wait = |clock| unsafe {
-        park(bucket, AtomicU32::from_ptr(address as _), value, Timeout::of(timeout.as_ref(), clock)?)
+        park(table, AtomicU32::from_ptr(address as _), value, Timeout::of(timeout.as_ref(), clock)?)
     };
     match operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME) {
         libc::FUTEX_WAIT if clock == libc::CLOCK_MONOTONIC => {
@@ -165,14 +164,14 @@ fn duration(time: &timespec) -> Option<Duration> {
 
 /// `None` if the caller has to wait as a thread.
 #[inline(always)]
-fn park(bucket: &Bucket, word: &AtomicU32, expected: u32, timeout: Timeout) -> Option<c_long> {
+fn park(table: &Table, word: &AtomicU32, expected: u32, timeout: Timeout) -> Option<c_long> {
     Active::with(
         #[inline(always)]
         |active| {
-            let active = active.filter(|active| active.can_park_anywhere())?;
+            let active = active.filter(|active| active.can_switch() && !table.caller_may_interrupt())?;
             let deadline = timeout.remaining().and_then(|remaining| Instant::now().checked_add(remaining));
             let (address, mut error) = (word.as_ptr().addr(), None);
-            let woken = bucket.in_line(address, active.waker(), |entry| {
+            let woken = table.bucket(address).in_line(address, active.waker(), |entry| {
                 if word.load(Relaxed) != expected {
                     error = Some(libc::EAGAIN);
                     return;
@@ -191,12 +190,10 @@ fn park(bucket: &Bucket, word: &AtomicU32, expected: u32, timeout: Timeout) -> O
     )
 }
 
-/// The caller may be a signal handler that has interrupted the runtime or `malloc`, or an allocator that
-/// the runtime has called. A deferred wake counts as none, which no caller can rely on being exact.
+/// A deferred wake counts as none. That is safe, as with a waiter that has not gone to sleep yet.
 #[inline]
 fn wake_tasks(table: &Table, address: usize, count: usize) -> usize {
-    let allocates = || count > 1 || !Active::with(|active| active.is_some_and(Active::has_room_for_wake));
-    if Critical::is_entered() || allocates() && table.may_be_in_signal_handler() {
+    if table.caller_may_interrupt() {
         table.wake_later(address, count);
         return 0;
     }

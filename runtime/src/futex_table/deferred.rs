@@ -2,9 +2,11 @@
 //! that they need. It leaves a note, without locking or allocating, and a courier acts on that.
 
 use super::Table;
+use crate::identity::is_outside_handlers;
 use crate::sys::Lock;
 use crate::sys::futex::Parker;
 use crate::sys::thread_state::SignalMask;
+use greenroom_netpoll::Critical;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::*};
@@ -68,9 +70,12 @@ impl Table {
         self.deferred.call_courier();
     }
 
-    /// A handler runs with its signal blocked. It takes a system call to see that.
-    pub(crate) fn may_be_in_signal_handler(&self) -> bool {
-        SignalMask::current().0 & !self.deferred.usually_blocked.load(Relaxed) != 0
+    /// Whether the caller may have interrupted something that a park or a wake needs: it is the runtime's
+    /// own code, through an allocator, or it is a signal handler, which runs with its signal blocked.
+    #[inline]
+    pub(crate) fn caller_may_interrupt(&self) -> bool {
+        let has_usual_mask = || SignalMask::current().0 & !self.deferred.usually_blocked.load(Relaxed) == 0;
+        Critical::is_entered() || !is_outside_handlers(has_usual_mask)
     }
 }
 

@@ -31,6 +31,7 @@ mod self_test;
 mod setxid;
 mod switch;
 
+pub(crate) use arch::{is_outside_handlers, reset_float_modes};
 pub use carrier::as_os_thread;
 pub(crate) use carrier::{Carrier, as_carrier};
 pub(crate) use retire::Retirement;
@@ -193,12 +194,6 @@ impl Identity {
 
 fn header_of(stack: &Stack) -> *const Header {
     (stack.top() - size_of::<Header>()) as _
-}
-
-/// Gives the calling thread the floating-point modes that a program starts with.
-#[inline(always)]
-pub(crate) fn reset_float_modes() {
-    arch::reset_float_modes();
 }
 
 /// Waits for a thread that has already run its last instruction.

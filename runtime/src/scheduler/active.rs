@@ -87,7 +87,6 @@ impl Active<'_> {
             while let Some(job) = next {
                 let ran = this.run(job);
                 reset_float_modes();
-                this.fiber.set_keeps_thread(false);
                 next = this.with_worker(|worker| worker.after_finish(fiber, ran));
             }
             this.job.set(None);
@@ -213,17 +212,10 @@ impl Active<'_> {
         self.home.notes.note_dependency();
     }
 
-    /// Whether the task may park in code that the runtime itself may have called.
+    /// Whether a park would free the thread.
     #[inline(always)]
-    pub(crate) fn can_park_anywhere(&self) -> bool {
-        self.can_park() && !Critical::is_entered() && self.fiber.has_identity()
-    }
-
-    /// Whether a task that this one wakes can be queued without allocating.
-    #[inline]
-    pub(crate) fn has_room_for_wake(&self) -> bool {
-        !self.blocking.get()
-            && self.with_worker(|worker| worker.core().is_some_and(|core| core.has_free_slot()))
+    pub(crate) fn can_switch(&self) -> bool {
+        self.can_park() && self.fiber.has_identity()
     }
 
     /// Parks until `done`, which must hold from `deadline` on, or until the runtime stops. It is for code
@@ -327,18 +319,11 @@ impl Active<'_> {
     /// Returns the way out, unless the task is to run on.
     #[inline(never)]
     fn leave(&self, exit: Exit) -> Option<Switch> {
-        if (self.fiber.keeps_thread() || self.worker().alteration.is_noted()) && self.must_keep_thread() {
+        if !self.fiber.has_identity() || self.with_worker(Worker::step_aside_if_altered) {
             self.block(exit);
             return None;
         }
         self.with_worker(|worker| worker.choose_successor(exit, self.record()))
-    }
-
-    #[cold]
-    fn must_keep_thread(&self) -> bool {
-        let keeps = !self.fiber.has_identity() || self.with_worker(Worker::step_aside_if_altered);
-        self.fiber.set_keeps_thread(keeps);
-        keeps
     }
 
     #[cold]

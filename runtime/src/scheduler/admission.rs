@@ -77,12 +77,14 @@ impl State {
         self.shared = permits - self.lanes.iter().map(|lane| lane.reserved).sum::<usize>();
     }
 
-    fn issued(&self) -> usize {
-        self.lanes.iter().map(|lane| lane.issued).sum()
+    /// The threads that would be needed with `more` calls of each kind. One is kept for a kind that has
+    /// none under way, since a flood of another may take all that the OS gives.
+    fn threads_needed(&self, more: impl Fn(Kind) -> usize) -> usize {
+        Kind::ALL.into_iter().map(|kind| (self.lanes[kind as usize].issued + more(kind)).max(1)).sum()
     }
 
     fn has_room(&self, kind: Kind) -> bool {
-        self.has_share(kind) && self.issued() < self.backed
+        self.has_share(kind) && self.threads_needed(|other| usize::from(other == kind)) <= self.backed
     }
 
     fn has_share(&self, kind: Kind) -> bool {
@@ -119,7 +121,7 @@ impl Admission {
             Lane { limit: natural_limit.min(config.call_limits[kind as usize]), ..Lane::default() }
         });
         // A task that has a thread of its own needs no other.
-        let unbacked = if config.thread_per_task { capacity } else { Kind::COUNT * config.processors };
+        let unbacked = if config.thread_per_task { capacity } else { Kind::COUNT * (config.processors + 1) };
         let mut state = State {
             lanes,
             shared: 0,
@@ -146,13 +148,15 @@ impl Admission {
         while self.is_contended() && self.change(|state| state.first_admissible().is_some()) {}
 
         let state = self.state.lock();
-        let wanted = |&kind: &Kind| {
+        let wanted = |kind: Kind| {
             let Lane { queue, limit, issued, .. } = &state.lanes[kind as usize];
             if refused || state.has_share(kind) { queue.len().min(limit.saturating_sub(*issued)) } else { 0 }
         };
-        match Kind::ALL.iter().map(wanted).sum::<usize>() {
-            0 => 0,
-            wanted => (state.issued() + wanted).min(state.capacity).saturating_sub(threads),
+        let anyone_waits = Kind::ALL.into_iter().any(|kind| wanted(kind) > 0);
+        if anyone_waits {
+            state.threads_needed(wanted).min(state.capacity).saturating_sub(threads)
+        } else {
+            0
         }
     }
 

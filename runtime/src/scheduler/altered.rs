@@ -53,17 +53,17 @@ impl Alteration {
         let (noted, scheduling, namespaces, for_good) = Default::default();
         Self { noted, mask: SignalMask::current(), scheduling, namespaces, for_good }
     }
-
-    #[inline(always)]
-    pub(super) fn is_noted(&self) -> bool {
-        self.noted.get()
-    }
 }
 
 impl Worker {
     /// Returns whether the thread differs from how it began, and then gives up its processor.
-    #[cold]
+    #[inline(always)]
     pub(super) fn step_aside_if_altered(&self) -> bool {
+        self.alteration.noted.get() && self.review_alteration()
+    }
+
+    #[cold]
+    fn review_alteration(&self) -> bool {
         let Alteration { noted, mask, scheduling, namespaces, for_good } = &self.alteration;
         let altered = for_good.get()
             || SignalMask::current() != *mask

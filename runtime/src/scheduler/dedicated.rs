@@ -88,7 +88,7 @@ pub(super) fn block(fiber: &Fiber, worker: &Worker, exit: Exit) {
     let home = &fiber.home;
     // Counted first, as a fiber's park is, so that the wake is never counted before it.
     worker.last_processor().core.lock().counts.parks += 1;
-    if !fiber.state.try_park() {
+    if !fiber.state.try_block() {
         home.injected_wakes.fetch_add(1, SeqCst);
         return;
     }
@@ -97,7 +97,7 @@ pub(super) fn block(fiber: &Fiber, worker: &Worker, exit: Exit) {
         home.idle.roster().rouse_monitor();
     }
     timeline::note(|| Event::Run(None));
-    while fiber.state.is_parked() {
+    while fiber.state.is_blocked() {
         fiber.parker.park(None);
     }
 }

@@ -2,7 +2,7 @@
 //! to it; `switch.rs` moves a thread from one to the next, and `active.rs` is the task's side.
 
 use super::job::{Job, Site, contain_panic};
-use super::park_state::ParkState;
+use super::park_state::{ParkState, Woken};
 use super::record::Record;
 use super::trim::Depth;
 use super::{Phase, Scheduler, switch};
@@ -16,14 +16,12 @@ use std::io;
 use std::ops::{Deref, Range};
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::task::Wake;
 
 pub(crate) struct Fiber {
     pub(super) state: ParkState,
-    /// Set if it keeps its thread while it is parked, and blocks on `parker`: always for a task without
-    /// an identity, and otherwise see `altered.rs`. It changes only while the task runs.
-    keeps_thread: AtomicBool,
+    /// For a task that keeps its thread while it is parked: one without an identity, or see `altered.rs`.
     pub(super) parker: Parker,
     pub(super) depth: Depth,
     /// While the task stands in a line that others share, this points to a `&mut dyn FnMut()` on its
@@ -66,7 +64,6 @@ impl Fiber {
     fn new(home: Arc<Scheduler>, identity: Option<Identity>, stack_size: Option<usize>, key: usize) -> Self {
         Self {
             state: ParkState::default(),
-            keeps_thread: identity.is_none().into(),
             parker: Parker::default(),
             depth: Depth::default(),
             withdrawal: AtomicPtr::default(),
@@ -117,26 +114,6 @@ impl Fiber {
         !self.memory.is_empty()
     }
 
-    #[inline(always)]
-    pub(super) fn keeps_thread(&self) -> bool {
-        self.keeps_thread.load(Relaxed)
-    }
-
-    /// Only for the task itself. A waker learns of it through the park that follows.
-    pub(super) fn set_keeps_thread(&self, keeps: bool) {
-        self.keeps_thread.store(keeps, Relaxed);
-    }
-
-    /// For whoever has just ended its park.
-    #[inline(always)]
-    fn into_ready(self: Arc<Self>) -> Option<Ready> {
-        if self.keeps_thread() {
-            self.home.wake_dedicated(&self);
-            return None;
-        }
-        Some(Ready(self))
-    }
-
     /// Where an overflow of its stack faults.
     pub(super) fn guard(&self) -> Range<usize> {
         self.memory.start.saturating_sub(GUARD_BYTES)..self.memory.start
@@ -144,10 +121,7 @@ impl Fiber {
 
     /// Keeps a parked task from running until the result is dropped. A wake meanwhile takes effect then.
     pub(super) fn detain(self: &Arc<Self>) -> Option<Detained> {
-        // One that has come to keep its thread meanwhile is woken for no reason.
-        (!self.keeps_thread() && self.state.try_detain())
-            .then(|| Arc::clone(self).into_ready())?
-            .map(|ready| Detained(Some(ready)))
+        self.state.try_detain().then(|| Detained(Some(Ready(Arc::clone(self)))))
     }
 }
 
@@ -176,10 +150,10 @@ impl Drop for Detained {
 impl Wake for Fiber {
     #[inline]
     fn wake(self: Arc<Self>) {
-        if self.state.wake()
-            && let Some(ready) = self.into_ready()
-        {
-            super::schedule_woken(ready);
+        match self.state.wake() {
+            Woken::Ready => super::schedule_woken(Ready(self)),
+            Woken::OnItsThread => self.home.wake_dedicated(&self),
+            Woken::AlreadyAwake => {}
         }
     }
 }

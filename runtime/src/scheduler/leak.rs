@@ -45,7 +45,10 @@ extern "C" fn on_abort(signal: c_int, info: *mut siginfo_t, context: *mut c_void
             (&raw const (*context.cast::<libc::ucontext_t>()).uc_sigmask).cast::<u64>().read_unaligned();
         ((*info).si_code == libc::SI_TKILL && (*info).si_pid() == libc::getpid(), SignalMask(mask))
     };
-    if raised_here && !Critical::is_entered() {
+    // A fault's handler, such as the one that reports a stack overflow, runs with that signal blocked.
+    let in_fault =
+        [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].iter().any(|&fault| mask.blocks(fault));
+    if raised_here && !in_fault && !Critical::is_entered() {
         Active::with(|active| {
             if let Some(active) = active.filter(|active| active.unwinds.get() > 0 && thread::panicking()) {
                 mask.apply();

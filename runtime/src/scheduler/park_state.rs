@@ -9,16 +9,33 @@ const AWAKE: u8 = 0;
 const NOTIFIED: u8 = 1;
 /// Nobody has the right to run it. Whoever ends this state gets that right.
 const PARKED: u8 = 2;
+/// Parked on a thread that it keeps, which a wake must unblock. Nobody else ever has the right to run it.
+const BLOCKED: u8 = 3;
+
+/// What a waker must do next.
+#[derive(PartialEq, Eq)]
+#[must_use]
+pub(super) enum Woken {
+    AlreadyAwake,
+    /// It has gained the right to run the task, and so must schedule it.
+    Ready,
+    OnItsThread,
+}
 
 #[derive(Default)]
 pub(super) struct ParkState(AtomicU8);
 
 impl ParkState {
-    /// Returns whether the waker has gained the right to run the task, and so must schedule it.
     #[inline]
-    #[must_use]
-    pub(super) fn wake(&self) -> bool {
-        self.try_detain() || self.0.swap(NOTIFIED, AcqRel) == PARKED
+    pub(super) fn wake(&self) -> Woken {
+        if self.try_detain() {
+            return Woken::Ready;
+        }
+        match self.0.swap(NOTIFIED, AcqRel) {
+            PARKED => Woken::Ready,
+            BLOCKED => Woken::OnItsThread,
+            _ => Woken::AlreadyAwake,
+        }
     }
 
     /// Makes the running task's next park return at once.
@@ -40,6 +57,12 @@ impl ParkState {
         self.0.compare_exchange(AWAKE, PARKED, AcqRel, Acquire).is_ok()
     }
 
+    /// As `try_park`, for a task that keeps its thread.
+    #[must_use]
+    pub(super) fn try_block(&self) -> bool {
+        self.0.compare_exchange(AWAKE, BLOCKED, AcqRel, Acquire).is_ok()
+    }
+
     /// Ends a park. An exchange, not a store: it must see what every wake up to now has published. A
     /// wake that the load misses stays, and ends the next park.
     #[inline]
@@ -57,6 +80,10 @@ impl ParkState {
     }
 
     pub(super) fn is_parked(&self) -> bool {
-        self.0.load(Acquire) == PARKED
+        self.0.load(Acquire) >= PARKED
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.0.load(Acquire) == BLOCKED
     }
 }

@@ -205,11 +205,6 @@ impl Core {
         self.events.push_back(Runnable::Resume(fiber));
     }
 
-    #[inline]
-    pub(super) fn has_free_slot(&self) -> bool {
-        self.woken.is_none()
-    }
-
     pub(super) fn queues(&mut self) -> [&mut VecDeque<Runnable>; 2] {
         [&mut self.events, &mut self.queue]
     }

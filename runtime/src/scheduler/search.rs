@@ -80,7 +80,7 @@ pub(super) fn run(worker: &Rc<Worker>, processor: Option<usize>) {
     }
     while let Some(runnable) = this.next_task() {
         worker.execute(runnable);
-        if worker.alteration.is_noted() && worker.step_aside_if_altered() {
+        if worker.step_aside_if_altered() {
             while worker.stays_for_children() {
                 std::thread::sleep(CHILD_INTERVAL);
             }

@@ -153,7 +153,7 @@ impl Scheduler {
             // there, but may wait for a timer or a socket that nobody serves any more.
             fiber
                 .job()
-                .filter(|_| fiber.keeps_thread() && !fiber.record.is_in_foreign_wait())
+                .filter(|_| fiber.state.is_blocked() && !fiber.record.is_in_foreign_wait())
                 .into_iter()
                 .for_each(|job| job.abandon());
             fiber.wake();

@@ -57,7 +57,7 @@ impl Stage {
 }
 
 impl Switch {
-    /// Returns the worker that the caller is resumed on.
+    /// For a fiber. Returns the worker that it is resumed on.
     ///
     /// # Safety
     /// `worker` must be the caller's, whose stage prepared this switch.
@@ -75,9 +75,12 @@ impl Switch {
 impl Worker {
     /// Runs `fiber` and its successors, until one names none. Call it from the worker's own loop.
     pub(super) fn run(&self, fiber: Ready) {
-        // SAFETY: this is the caller's worker.
-        unsafe { self.stage.prepare(Exit::Yielded, Some(fiber)).make(ptr::from_ref(self)) };
+        let Switch { from, to } = self.stage.prepare(Exit::Yielded, Some(fiber));
+        // SAFETY: this is the caller's worker, and its own frames are resumed on no other.
+        unsafe { from.switch_to(to, ptr::from_ref(self).cast()) };
+        // First, since publishing can lead to `as_os_thread`, which would take this stack for free.
         self.stage.carrier.resumed();
+        self.publish_left();
     }
 
     #[inline(never)]

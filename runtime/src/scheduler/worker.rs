@@ -241,9 +241,7 @@ impl Worker {
     /// Picks what runs after a task that is over. Returns a job if the same fiber can start it.
     #[inline(always)]
     pub(super) fn after_finish(&self, fiber: &Fiber, ran: bool) -> Option<Arc<Job>> {
-        if self.alteration.is_noted() {
-            self.step_aside_if_altered();
-        }
+        self.step_aside_if_altered();
         let mut core = self.last_processor().core.lock();
         core.counts.finishes += u64::from(ran);
         if !self.may_pick(&mut core) {

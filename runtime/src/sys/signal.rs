@@ -105,6 +105,9 @@ impl Interception {
         let Some(previous) = self.previous.get() else { return };
         // SAFETY: a handler is called as the type that its flags give it.
         unsafe {
+            if previous.sa_flags & libc::SA_RESETHAND != 0 {
+                libc::signal(signal, libc::SIG_DFL);
+            }
             match previous.sa_sigaction {
                 libc::SIG_DFL | libc::SIG_IGN => {
                     libc::sigaction(signal, previous, ptr::null_mut());

@@ -29,6 +29,10 @@ impl SignalMask {
         Self(mask)
     }
 
+    pub(crate) fn blocks(self, signal: libc::c_int) -> bool {
+        self.0 >> (signal - 1) & 1 != 0
+    }
+
     pub(crate) fn apply(self) {
         // SAFETY: the kernel reads as many bytes as it is told of.
         unsafe {

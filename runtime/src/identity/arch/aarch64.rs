@@ -50,6 +50,10 @@ pub fn reset_float_modes() {
     }
 }
 
+pub fn is_outside_handlers(find_out: impl FnOnce() -> bool) -> bool {
+    find_out()
+}
+
 /// ```text
 /// | the callers' frames      |
 /// | x19, fpcr                |

@@ -14,8 +14,8 @@ mod cpu;
 #[path = "unsupported.rs"]
 mod cpu;
 
-pub(super) use cpu::*;
+pub(crate) use cpu::*;
 
 /// The first function on a stack. Its argument is the message of the first switch.
-pub(super) type Entry = unsafe extern "C" fn(*const ()) -> !;
+pub(crate) type Entry = unsafe extern "C" fn(*const ()) -> !;
 type Callback = unsafe extern "C" fn(*mut ());

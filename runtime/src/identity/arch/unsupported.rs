@@ -29,6 +29,10 @@ pub fn storage_start(_: usize, _: usize, _: usize) -> usize {
 
 pub fn reset_float_modes() {}
 
+pub fn is_outside_handlers(find_out: impl FnOnce() -> bool) -> bool {
+    find_out()
+}
+
 pub unsafe fn switch(_: *mut usize, _: usize, _: usize, _: *const ()) -> *const () {
     no_identities()
 }

@@ -18,6 +18,8 @@ const USUAL_MXCSR: u32 = 0x1f80;
 const USUAL_X87: u16 = 0x037f;
 /// The bits of `mxcsr` that only record exceptions.
 const MXCSR_FLAGS: u32 = 0x3f;
+/// The one of those that C's `fenv.h` does not know.
+const DENORMAL_FLAG: u32 = 1 << 1;
 
 static HAS_WRFSBASE: AtomicBool = AtomicBool::new(false);
 
@@ -82,6 +84,25 @@ pub fn reset_float_modes() {
             asm!("ldmxcsr [{}]", "fldcw [{}]", in(reg) &USUAL_MXCSR, in(reg) &USUAL_X87, options(nostack));
         }
     }
+}
+
+/// Whether the caller is outside every signal handler, which `find_out` is slow to tell.
+///
+/// The kernel starts each handler with a fresh `mxcsr`, so a flag in there remembers a "yes".
+#[inline(always)]
+pub fn is_outside_handlers(find_out: impl FnOnce() -> bool) -> bool {
+    let mut mxcsr = 0_u32;
+    // SAFETY: the store is to a live local.
+    unsafe { asm!("stmxcsr [{}]", in(reg) &mut mxcsr, options(nostack, preserves_flags)) };
+    if mxcsr & DENORMAL_FLAG != 0 {
+        return true;
+    }
+    let outside = find_out();
+    if outside {
+        // SAFETY: only a flag changes, as any arithmetic may make it.
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &(mxcsr | DENORMAL_FLAG), options(nostack)) };
+    }
+    outside
 }
 
 /// Suspends the caller, with its stack pointer in `save`, and resumes the code that is suspended at

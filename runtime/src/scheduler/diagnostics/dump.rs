@@ -141,9 +141,7 @@ fn examine(
     let (parking, thread, call_site) = (record.parking(), record.thread(), record.call.load());
     let (state, activity) = match call_site {
         _ if detained.is_some() => (TaskState::Parked, describe(parking.cause, ids, true)),
-        _ if fiber.keeps_thread() && fiber.is_parked() => {
-            (TaskState::Parked, describe(parking.cause, ids, false))
-        }
+        _ if fiber.state.is_blocked() => (TaskState::Parked, describe(parking.cause, ids, false)),
         Some(site) => {
             (TaskState::Blocking, format!("in a blocking call made at {site}, on thread {}", thread.0))
         }

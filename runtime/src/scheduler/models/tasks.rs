@@ -5,7 +5,7 @@ use crate::JoinHandle;
 use crate::models::{Data, TIMEOUT, UNBOUNDED, check, spawn};
 use crate::scheduler::Awaited;
 use crate::scheduler::job::Fate;
-use crate::scheduler::park_state::ParkState;
+use crate::scheduler::park_state::{ParkState, Woken};
 use crate::scheduler::timers::Timers;
 use crate::sys::Defer;
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -45,7 +45,8 @@ fn exactly_one_of_the_parker_the_waker_and_a_dump_runs_the_task() {
                 }
             }
         });
-        let waker = spawn(&shared, |(state, stack)| state.wake().then(|| stack.increment()));
+        let waker =
+            spawn(&shared, |(state, stack)| (state.wake() == Woken::Ready).then(|| stack.increment()));
         let (state, stack) = &shared;
         stack.increment();
         if !state.try_park() {
