@@ -5,7 +5,7 @@ use greenroom::channel::{self, Sender};
 use greenroom::io::{self, Read, Write};
 use greenroom::net::{TcpListener, TcpStream};
 use greenroom::{Runtime, sleep, spawn};
-use greenroom_examples::{Claims, Result, conclude};
+use greenroom_examples::{Claims, Result, conclude, say};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -57,7 +57,7 @@ fn experiment(limit: u16) -> Result<Claims> {
     let began = Instant::now();
     spawn(move || serve(&listener, &finished, &failures));
     let error = failed.recv_timeout(PATIENCE)?;
-    println!("accept: {error}\n");
+    say!("accept: {error}\n");
 
     let mut echoed = 0;
     for byte in 0..ECHOES {
@@ -70,7 +70,7 @@ fn experiment(limit: u16) -> Result<Claims> {
     let failure_rate = failed.len() as f64 / began.elapsed().as_secs_f64();
 
     let diagnosis = io::open_descriptors();
-    println!("{diagnosis}\n");
+    say!("{diagnosis}\n");
     let (leak, held) = (&diagnosis.groups[0], diagnosis.count());
     let waiting = visitors - leak.numbers.len().min(visitors);
     let served = (0..visitors).map_while(|_| leaked.recv_timeout(PATIENCE).ok()).count();

@@ -2,8 +2,9 @@
 
 use clap::{Parser, value_parser};
 use greenroom::net::{TcpListener, TcpStream};
+use greenroom::runtime::Builder;
 use greenroom::{JoinHandle, Runtime};
-use greenroom_examples::{Claims, Result, conclude, grouped, process, table};
+use greenroom_examples::{Claims, Result, conclude, grouped, process, say, table};
 use std::io::{self, Read, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -25,6 +26,10 @@ struct Options {
     /// How many tasks may run at once [default: GREENROOM_PROCESSORS, or one for each CPU]
     #[arg(short, long)]
     processors: Option<usize>,
+
+    /// Each task's stack in KiB; a small one needs fewer page tables [default: RUST_MIN_STACK, or 2 MiB]
+    #[arg(short, long, value_name = "KIB")]
+    stack_kib: Option<u32>,
 }
 
 /// The server: a task for each connection, written as if it were a thread.
@@ -45,11 +50,13 @@ fn main() -> ExitCode {
 
 fn experiment(options: &Options) -> Result<Claims> {
     let connections = options.connections as usize;
+    let diagnostics = process::start_diagnostics()?;
     make_room_for(connections)?;
+    let builder = options.processors.into_iter().fold(Runtime::builder(), Builder::processors);
     let runtime = options
-        .processors
+        .stack_kib
         .into_iter()
-        .fold(Runtime::builder(), |builder, n| builder.processors(n))
+        .fold(builder, |builder, kib| builder.stack_size((kib as usize) << 10))
         .build()?;
     let processors = runtime.stats().processors;
     let memory_before = process::memory()?;
@@ -78,15 +85,17 @@ fn experiment(options: &Options) -> Result<Claims> {
         ("Time to wake them all", format!("{:.1} ms", waking.as_secs_f64() * 1000.0)),
         ("OS threads afterwards", grouped(threads_after)),
     ];
-    println!("\n{}", table(&rows.map(|(name, value)| [name.to_owned(), value])));
-    println!("  Threads and memory are from /proc/self/status. Memory is resident pages and");
-    println!("  page tables, and leaves out the kernel's own for each socket.\n");
+    say!("\n{}", table(&rows.map(|(name, value)| [name.to_owned(), value])));
+    say!("  Threads and memory are from /proc/self/status. Memory is resident pages and");
+    say!("  page tables, and leaves out the kernel's own for each socket.\n");
 
     let mut claims = Claims::default();
     claims.check(parked == connections, "every connection's task was parked at once");
+    let allowed = processors + 2 + diagnostics;
+    let also = if diagnostics > 0 { format!(", and {diagnostics} for diagnostics") } else { String::new() };
     claims.check(
-        threads.max(threads_after) <= processors + 2,
-        format!("at most {} threads: one for each processor, the monitor and main", processors + 2),
+        threads.max(threads_after) <= allowed,
+        format!("at most {allowed} threads: one for each processor, the monitor and main{also}"),
     );
     claims.check(
         right_replies == connections,

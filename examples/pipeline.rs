@@ -10,7 +10,7 @@ use clap::{Parser, value_parser};
 use greenroom::channel::{self, Receiver, Sender};
 use greenroom::task::{self, Group};
 use greenroom::{Runtime, check_cancelled};
-use greenroom_examples::{Claims, Result, conclude, grouped, table};
+use greenroom_examples::{Claims, Result, conclude, grouped, say, table};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -115,7 +115,7 @@ fn demonstrate(options: &Options) -> Result<Claims> {
         [outcome.to_owned(), count(&tally.produced), count(&tally.collected), count(&tally.most_in_flight)]
     };
     let heading = ["", "produced", "collected", "most in flight"].map(String::from);
-    println!("\n{}", table(&[heading, row(&finished, &whole), row(&failed, &cut)]));
+    say!("\n{}", table(&[heading, row(&finished, &whole), row(&failed, &cut)]));
 
     // Two channels, an item in each worker, and one in the sink.
     let room = 2 * u64::from(options.capacity) + u64::from(options.workers) + 1;

@@ -5,7 +5,7 @@ use greenroom::diagnostics::{Stall, StallKind, Timeline};
 use greenroom::net::{TcpListener, TcpStream};
 use greenroom::sync::{Arc, Barrier, Mutex};
 use greenroom::{Runtime, runtime, task};
-use greenroom_examples::{Claims, Result, conclude};
+use greenroom_examples::{Claims, Result, conclude, say};
 use std::io::Read;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -49,7 +49,7 @@ fn show(options: &Options) -> Result<Claims> {
     let timeline = options.timeline.as_ref().map(Timeline::start).transpose()?;
     let mut claims = Claims::default();
     for scene in if options.scenes.is_empty() { Scene::value_variants() } else { &options.scenes } {
-        println!("==== {scene:?} ====\n");
+        say!("==== {scene:?} ====\n");
         match scene {
             Scene::Dump => dump(&mut claims),
             Scene::Deadlock => deadlock(&mut claims),
@@ -57,7 +57,7 @@ fn show(options: &Options) -> Result<Claims> {
             Scene::Threads => threads(&mut claims),
             Scene::Panic => panic(&mut claims),
         }?;
-        println!();
+        say!("");
     }
     timeline.map(Timeline::finish).transpose()?;
     Ok(claims)
@@ -77,7 +77,7 @@ fn dump(claims: &mut Claims) -> Result<()> {
     }
 
     let dump = runtime.dump().to_string();
-    println!("{dump}");
+    say!("{dump}");
     claims.check(dump.contains("200 parked tasks"), "the dump shows the idle connections as one group");
     Ok(())
 }
@@ -93,7 +93,7 @@ fn first_stall(builder: runtime::Builder, get_stuck: impl FnOnce() + Send + 'sta
     let runtime = builder.on_stall(move |stall| _ = sender.send(stall.clone())).build()?;
     runtime.spawn(get_stuck);
     let stall = stalls.recv_timeout(PATIENCE)?;
-    println!("{stall}");
+    say!("{stall}");
     Ok(stall)
 }
 
@@ -136,8 +136,8 @@ fn threads(claims: &mut Claims) -> Result<()> {
     parkers.into_iter().chain(blockers).for_each(|task| _ = task.join());
 
     let stats = runtime.stats();
-    println!("\nThreads peaked at {}. Tasks that held one without saying so:", stats.threads.peak);
-    stats.unannounced.iter().for_each(|site| println!("  {site}"));
+    say!("\nThreads peaked at {}. Tasks that held one without saying so:", stats.threads.peak);
+    stats.unannounced.iter().for_each(|site| say!("  {site}"));
     let first = stats.unannounced.first().map(|site| site.spawn_site);
     claims.check(first == Some(culprit), "the growth is traced to the tasks that call thread::sleep");
     Ok(())

@@ -3,7 +3,7 @@
 use clap::{Parser, value_parser};
 use greenroom::net::TcpListener;
 use greenroom::{JoinHandle, Runtime};
-use greenroom_examples::{Claims, Result, chart, conclude, grouped, process, table};
+use greenroom_examples::{Claims, Result, chart, conclude, grouped, process, say, table};
 use std::ffi::CString;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -81,6 +81,8 @@ struct Trial {
     name: String,
     /// The threads of an idle runtime: one for each processor, and the monitor.
     baseline: usize,
+    /// The process's threads that are not the runtime's, which the samples leave out.
+    observers: usize,
     /// How many tasks the runtime's cap lets hold a thread at once.
     room: usize,
     samples: Vec<(Duration, usize)>,
@@ -118,23 +120,22 @@ fn main() -> ExitCode {
 }
 
 fn experiment(options: &Options) -> Result<Claims> {
+    let observers = OBSERVERS + process::start_diagnostics()?;
     let builder = options.processors.into_iter().fold(Runtime::builder(), |builder, n| builder.processors(n));
     let processors = builder.build()?.stats().processors;
     let Options { tasks, wait, keep_alive, .. } = options;
-    println!(
-        "\n  Tasks: {tasks}   Wait: {wait} ms   Processors: {processors}   Keep-alive: {keep_alive} ms\n"
-    );
+    say!("\n  Tasks: {tasks}   Wait: {wait} ms   Processors: {processors}   Keep-alive: {keep_alive} ms\n");
 
-    let run = |way| trial(way, options, processors);
+    let run = |way| trial(way, options, processors, observers);
     let trials = [run(Way::Sleep)?, run(Way::Blocking)?, run(Way::Bare)?, run(Way::File)?, run(Way::Capped)?];
     let heading = [
         ["", "peak", "", "median", "slowest", "threads after"],
         ["", "threads", "elapsed", "echo", "echo", "keep-alive"],
     ];
     let rows = heading.map(|row| row.map(String::from)).into_iter().chain(trials.iter().map(Trial::row));
-    println!("{}", table(&rows.collect::<Vec<_>>()));
-    println!("  Threads over time, from /proc/self/status, less the {OBSERVERS} that measure:\n");
-    println!("{}", chart(&trials.each_ref().map(|trial| (&*trial.name, &*trial.samples))));
+    say!("{}", table(&rows.collect::<Vec<_>>()));
+    say!("  Threads over time, from /proc/self/status, less the {observers} that observe:\n");
+    say!("{}", chart(&trials.each_ref().map(|trial| (&*trial.name, &*trial.samples))));
     Ok(judge(&trials, options))
 }
 
@@ -167,7 +168,7 @@ fn judge(trials: &[Trial; 5], options: &Options) -> Claims {
 }
 
 /// Runs one way in a runtime of its own, while another thread times echoes from it.
-fn trial(way: Way, options: &Options, processors: usize) -> Result<Trial> {
+fn trial(way: Way, options: &Options, processors: usize, observers: usize) -> Result<Trial> {
     let builder = Runtime::builder().thread_keep_alive(Duration::from_millis(options.keep_alive.into()));
     let cap = options.cap as usize;
     let runtime = match way {
@@ -179,6 +180,7 @@ fn trial(way: Way, options: &Options, processors: usize) -> Result<Trial> {
     let mut trial = Trial {
         name: way.name(options.cap),
         baseline: stats.processors + 1,
+        observers,
         room: stats.blocking.limit,
         samples: Vec::new(),
         elapsed: Duration::ZERO,
@@ -210,7 +212,7 @@ fn watch(
     let began = Instant::now();
     let mut sample_until = |done: &dyn Fn(usize) -> bool| -> Result<Duration> {
         loop {
-            let threads = process::threads()?.saturating_sub(OBSERVERS);
+            let threads = process::threads()?.saturating_sub(trial.observers);
             trial.samples.push((began.elapsed(), threads));
             if done(threads) {
                 return Ok(began.elapsed());

@@ -104,6 +104,7 @@ fn main() -> ExitCode {
 }
 
 fn demonstrate(jobs: u64) -> Result<Claims> {
+    let threads = 1 + process::start_diagnostics()?;
     let descriptors = process::descriptors()?;
     let visits = [
         ("threads", threaded_host(jobs)?),
@@ -122,15 +123,15 @@ fn demonstrate(jobs: u64) -> Result<Claims> {
         );
     }
     claims.check(process::descriptors()? == descriptors, "every descriptor was given back");
-    claims.check(only_main_is_left()?, "every thread has gone");
+    claims.check(threads_return_to(threads)?, "every thread has gone");
     Ok(claims)
 }
 
 /// The kernel counts a host's thread for a moment after it has been joined.
-fn only_main_is_left() -> Result<bool> {
+fn threads_return_to(count: usize) -> Result<bool> {
     let began = std::time::Instant::now();
-    while process::threads()? > 1 && began.elapsed() < GRACE {
+    while process::threads()? > count && began.elapsed() < GRACE {
         thread::sleep(Duration::from_millis(1));
     }
-    Ok(process::threads()? == 1)
+    Ok(process::threads()? == count)
 }

@@ -6,7 +6,7 @@ use clap::{Parser, value_parser};
 use flate2::{Compression, write::GzEncoder};
 use greenroom::net::{TcpListener, TcpStream, ToSocketAddrs};
 use greenroom::{CancelToken, Runtime, fs, task};
-use greenroom_examples::{Claims, Result, conclude, table};
+use greenroom_examples::{Claims, Result, conclude, say, table};
 use greenroom_service::Password;
 use std::hint::black_box;
 use std::io::{self, Read, Write};
@@ -83,8 +83,8 @@ fn experiment(options: &Options) -> Result<Claims> {
         slow_calls: AtomicUsize::new(0),
     };
     let stats = greenroom::stats();
-    println!("{} processors, and at most {} threads.", stats.processors, stats.threads.max);
-    println!("Each probe is timed from when its timer is due, in milliseconds.\n");
+    say!("{} processors, and at most {} threads.", stats.processors, stats.threads.max);
+    say!("Each probe is timed from when its timer is due, in milliseconds.\n");
 
     let (idle, mut claims) = (bench.probe()?, Claims::default());
     let mut report = |condition: String, loaded: Vec<Timing>| {
@@ -104,10 +104,8 @@ impl Bench<'_> {
     /// Runs each probe in a task of its own.
     fn probe(&self) -> io::Result<Vec<Timing>> {
         greenroom::scope(|scope| {
-            // In a debug build, flate2 needs more than the default stack.
-            let builder = || task::Builder::new().stack_size(1 << 20);
-            let tasks = self.probes.map(|(_, probe)| builder().spawn_scoped(scope, move || self.time(probe)));
-            tasks.into_iter().map(|task| task?.join().expect("a probe panicked")).collect()
+            let tasks = self.probes.map(|(_, probe)| scope.spawn(move || self.time(probe)));
+            tasks.into_iter().map(|task| task.join().expect("a probe panicked")).collect()
         })
     }
 
@@ -178,8 +176,8 @@ impl Bench<'_> {
             ]);
         }
         let met = loaded.iter().all(|timing| timing.median < TARGET_MEDIAN && timing.worst < TARGET_WORST);
-        println!("Beside {condition}:\n{}", table(&rows).trim_end());
-        println!(
+        say!("Beside {condition}:\n{}", table(&rows).trim_end());
+        say!(
             "  The target, a median under {TARGET_MEDIAN:?} and a worst case under {TARGET_WORST:?}, was {}.\n",
             if met { "met" } else { "missed" }
         );

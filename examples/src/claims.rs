@@ -1,6 +1,6 @@
 //! An experiment's claims, and the exit status that follows from them.
 
-use crate::Result;
+use crate::{Result, complain, say};
 use std::process::ExitCode;
 
 /// What an experiment claims, and whether each claim held.
@@ -19,12 +19,12 @@ pub fn conclude(outcome: Result<Claims>) -> ExitCode {
     match outcome {
         Ok(Claims(claims)) => {
             for (held, claim) in &claims {
-                println!("{:>6}  {claim}", if *held { "ok" } else { "FAILED" });
+                say!("{:>6}  {claim}", if *held { "ok" } else { "FAILED" });
             }
             if claims.iter().all(|(held, _)| *held) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
         }
         Err(error) => {
-            eprintln!("error: {error}");
+            complain(error);
             ExitCode::FAILURE
         }
     }

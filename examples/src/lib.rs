@@ -1,12 +1,14 @@
-//! What the examples share: the kernel's figures, tables, charts, and checking claims.
+//! What the examples share: the kernel's figures, printing, tables, charts, and checking claims.
 
 mod chart;
 mod claims;
+mod output;
 pub mod process;
 mod table;
 
 pub use chart::{Series, chart};
 pub use claims::{Claims, conclude};
+pub use output::{complain, print_line};
 pub use table::{grouped, table};
 
 /// The result of a step that can end an example, with a message for its user.

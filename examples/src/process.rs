@@ -1,11 +1,20 @@
 //! This process as the kernel sees it, so that no figure rests on the runtime's own counters.
 
 use crate::Result;
+use greenroom::Runtime;
 use std::fs;
 
 /// How many threads the process has.
 pub fn threads() -> Result<usize> {
     status("Threads")
+}
+
+/// Starts a runtime and drops it, and returns how many threads stay. Those are the diagnostics':
+/// `GREENROOM_TRACE` and `GREENROOM_SIGQUIT` each keep one, and the first a file, until the process ends.
+pub fn start_diagnostics() -> Result<usize> {
+    let before = threads()?;
+    drop(Runtime::builder().processors(1).build()?);
+    Ok(threads()? - before)
 }
 
 /// Resident memory and page tables, in bytes.

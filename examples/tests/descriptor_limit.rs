@@ -25,3 +25,8 @@ fn a_server_at_its_limit_serves_on_shows_its_leak_and_recovers() {
 fn a_limit_too_low_to_start_with_is_refused() {
     assert!(refusal(&mut shell("descriptor_limit", r#""$0" --limit 3"#)).contains("32..=1000"));
 }
+
+#[test]
+fn it_runs_under_every_diagnostic_and_into_head() {
+    support::assert_runs_under_diagnostics_and_into_head("descriptor_limit", "--limit 64");
+}

@@ -54,6 +54,7 @@ fn bad_options_and_settings_are_named() {
         ("parked_connections", r#""$0" --connections 0"#, "--connections"),
         ("parked_connections", r#""$0" -c 1 --processors 0"#, "processors is 0"),
         ("parked_connections", r#"GREENROOM_PROCESSORS=abc "$0" -c 1"#, "GREENROOM_PROCESSORS"),
+        ("parked_connections", r#""$0" -c 1 --stack-kib 1"#, "stack_size is 1024"),
         ("thread_growth", r#""$0" --cap 3"#, "--cap"),
         ("thread_growth", r#""$0" --wait soon"#, "--wait"),
         ("thread_growth", r#"GREENROOM_PROCESSORS=abc "$0""#, "GREENROOM_PROCESSORS"),
@@ -67,4 +68,17 @@ fn bad_options_and_settings_are_named() {
 fn help_lists_the_sizes() {
     assert!(success(&mut shell("parked_connections", r#""$0" --help"#)).contains("--connections"));
     assert!(success(&mut shell("thread_growth", r#""$0" --help"#)).contains("--keep-alive"));
+}
+
+#[test]
+fn parked_connections_runs_under_every_diagnostic_and_into_head() {
+    support::assert_runs_under_diagnostics_and_into_head("parked_connections", "--connections 100");
+}
+
+#[test]
+fn thread_growth_runs_under_every_diagnostic_and_into_head() {
+    support::assert_runs_under_diagnostics_and_into_head(
+        "thread_growth",
+        "--tasks 6 --wait 300 --cap 11 --keep-alive 20 --processors 1",
+    );
 }

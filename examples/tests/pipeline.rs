@@ -25,3 +25,15 @@ fn bad_options_are_named() {
     }
     assert!(success(&mut shell("pipeline", r#""$0" --help"#)).contains("--capacity"));
 }
+
+#[test]
+fn it_runs_under_every_diagnostic_and_into_head() {
+    support::assert_runs_under_diagnostics_and_into_head("pipeline", "--items 100");
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    assert!(
+        refusal(&mut shell("pipeline", r#""$0" --items 1 >/dev/full"#)).contains("cannot print: No space")
+    );
+}

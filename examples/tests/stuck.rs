@@ -9,3 +9,8 @@ fn every_report_is_shown() {
         assert!(output.contains(words), "no {words} in {output}");
     }
 }
+
+#[test]
+fn it_runs_under_every_diagnostic_and_into_head() {
+    support::assert_runs_under_diagnostics_and_into_head("stuck", "");
+}

@@ -22,3 +22,8 @@ fn bad_options_and_settings_are_named() {
     );
     assert!(success(&mut shell("embedding", r#""$0" --help"#)).contains("--jobs"));
 }
+
+#[test]
+fn it_runs_under_every_diagnostic_and_into_head() {
+    support::assert_runs_under_diagnostics_and_into_head("embedding", "--jobs 100");
+}

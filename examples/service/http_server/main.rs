@@ -11,7 +11,7 @@ use clap::{Parser, value_parser};
 use greenroom::net::{TcpListener, TcpStream};
 use greenroom::signal::{self, SIGINT, SIGTERM};
 use greenroom::{CancelToken, Runtime, with_timeout};
-use greenroom_examples::{Claims, Result, conclude};
+use greenroom_examples::{Claims, Result, complain, conclude, say};
 use http::{HeaderValue, Method, StatusCode, header};
 use routes::Routes;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
@@ -100,7 +100,7 @@ fn run(options: &Options) -> Result<()> {
         drop(signals);
         stopping.cancel();
     });
-    println!("listening on http{}://{}", if server.tls.is_some() { "s" } else { "" }, listener.local_addr()?);
+    say!("listening on http{}://{}", if server.tls.is_some() { "s" } else { "" }, listener.local_addr()?);
 
     let server = &server;
     // The scope ends when the last connection has.
@@ -109,7 +109,7 @@ fn run(options: &Options) -> Result<()> {
             match server.stopping.run(|| listener.accept()) {
                 Ok((socket, _)) => drop(scope.spawn(move || server.serve(&socket))),
                 Err(_) if server.stopping.is_cancelled() => break drop(listener),
-                Err(error) => eprintln!("cannot accept: {error}"),
+                Err(error) => complain(format_args!("cannot accept: {error}")),
             }
         }
     });

@@ -21,3 +21,8 @@ fn bad_options_are_named() {
     assert!(refusal(&mut shell("login_storm", r#""$0" --samples 0"#)).contains("--samples"));
     assert!(refusal(&mut shell("login_storm", r#""$0" --max-threads 2"#)).contains("max_threads is 2"));
 }
+
+#[test]
+fn it_runs_under_every_diagnostic_and_into_head() {
+    support::assert_runs_under_diagnostics_and_into_head("login_storm", "--samples 30 --max-threads 16");
+}

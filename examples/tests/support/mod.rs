@@ -2,9 +2,12 @@
 
 #![allow(dead_code, reason = "each test program uses a different part")]
 
-use std::env;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, io};
+
+/// All but `GREENROOM_TRACE`, which needs a file.
+pub const DIAGNOSTICS: [(&str, &str); 2] = [("GREENROOM_SCHEDTRACE", "20"), ("GREENROOM_SIGQUIT", "on")];
 
 /// An example's program. `cargo test` builds it, but not when `--test` picks one test program.
 pub fn example_path(name: &str) -> PathBuf {
@@ -33,6 +36,21 @@ pub fn success(command: &mut Command) -> String {
         String::from_utf8_lossy(&output.stderr)
     );
     stdout
+}
+
+/// What `head` leaves a program with.
+pub fn closed_pipe() -> io::PipeWriter {
+    io::pipe().unwrap().1
+}
+
+/// Runs an example with every diagnostic on, and then with nobody to read what it prints.
+#[track_caller]
+pub fn assert_runs_under_diagnostics_and_into_head(name: &str, options: &str) {
+    let (line, timeline) =
+        (&format!(r#"timeout 120 "$0" {options}"#), tempfile::NamedTempFile::new().unwrap());
+    success(shell(name, line).envs(DIAGNOSTICS).env("GREENROOM_TRACE", timeline.path()));
+    assert_ne!(timeline.as_file().metadata().unwrap().len(), 0, "{name} wrote no timeline");
+    success(shell(name, line).envs(DIAGNOSTICS).stdout(closed_pipe()).stderr(closed_pipe()));
 }
 
 /// The standard error of a command that must fail without a panic or a crash.

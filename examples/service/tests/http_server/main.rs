@@ -243,3 +243,12 @@ fn bad_options_are_named_and_the_default_address_is_loopback() {
         assert!(error.contains(cause), "{options}: {error}");
     }
 }
+
+#[test]
+fn it_serves_under_every_diagnostic_and_into_head() {
+    let mut server = Server::start_unheard();
+    assert_eq!(server.curl(&[], "/"), "the index 200");
+    server.terminate();
+    assert!(server.exit_status().success());
+    assert!(fs::read_to_string(server.path("timeline.json")).unwrap().contains("http_server/main.rs"));
+}

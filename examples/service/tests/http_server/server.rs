@@ -1,6 +1,6 @@
 //! The example as a child process, with a folder of its own.
 
-use crate::support::example_path;
+use crate::support::{DIAGNOSTICS, closed_pipe, example_path};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
@@ -21,6 +21,35 @@ pub struct Server {
 
 impl Server {
     pub fn start(options: &[&str]) -> Self {
+        let mut server = Self::spawn(|command| command.args(options).stdout(Stdio::piped()));
+        let greeting = BufReader::new(server.child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        server.url = greeting.strip_prefix("listening on ").unwrap().to_owned();
+        server
+    }
+
+    /// With every diagnostic on, and nobody to read what it prints. So the kernel is asked for its port.
+    pub fn start_unheard() -> Self {
+        let mut server = Self::spawn(|command| {
+            command.envs(DIAGNOSTICS).env("GREENROOM_TRACE", "timeline.json");
+            command.stdout(closed_pipe()).stderr(closed_pipe())
+        });
+        server.url = format!("http://127.0.0.1:{}", eventually(|| server.port()));
+        server
+    }
+
+    /// `None` until it listens.
+    fn port(&self) -> Option<u16> {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.child.id())).ok()?;
+        let own: Vec<_> = descriptors.filter_map(|fd| fs::read_link(fd.ok()?.path()).ok()).collect();
+        fs::read_to_string("/proc/net/tcp").unwrap().lines().find_map(|line| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let (address, state, inode) = (fields[1], fields[3], fields[9]);
+            let is_its_listener = state == "0A" && own.contains(&format!("socket:[{inode}]").into());
+            is_its_listener.then(|| u16::from_str_radix(address.split_once(':')?.1, 16).ok())?
+        })
+    }
+
+    fn spawn(configure: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let home = tempfile::tempdir().unwrap();
         let tls = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         fs::create_dir(home.path().join("public")).unwrap();
@@ -33,12 +62,8 @@ impl Server {
             fs::write(home.path().join(name), contents).unwrap();
         }
         let mut command = Command::new(example_path("http_server"));
-        command.args(["--address", "127.0.0.1:0", "--folder", "public"]).args(options);
-        let child = command.current_dir(&home).stdout(Stdio::piped()).spawn().unwrap();
-        let mut server = Self { child, home, url: String::new() };
-        let greeting = BufReader::new(server.child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-        server.url = greeting.strip_prefix("listening on ").unwrap().to_owned();
-        server
+        command.args(["--address", "127.0.0.1:0", "--folder", "public"]).current_dir(&home);
+        Self { child: configure(&mut command).spawn().unwrap(), home, url: String::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
