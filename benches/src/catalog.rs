@@ -1,19 +1,57 @@
-//! Every workload's size and targets. The README says what each one does.
+//! Every workload's size and rows. The README says what each one does.
 
 use std::time::Duration;
 
 use crate::job::Job;
 use crate::options::Options;
-use crate::runtimes::Runtime::{Go, Mio, Tokio};
-use crate::target::Target::{self, AtMost, Best, Peer};
-use crate::target::{LEVEL, Row, Unit};
+use crate::unit::Unit;
+
+/// Workloads that share a table.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Set {
+    Main,
+    Wide,
+    Std,
+    Hook,
+    Memory,
+}
+
+impl Set {
+    pub const ALL: [Self; 5] = [Self::Main, Self::Wide, Self::Std, Self::Hook, Self::Memory];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Main => "main",
+            Self::Wide => "wide",
+            Self::Std => "std",
+            Self::Hook => "hook",
+            Self::Memory => "memory",
+        }
+    }
+
+    pub fn workloads(self) -> &'static [Workload] {
+        match self {
+            Self::Main => MAIN,
+            Self::Wide => WIDE,
+            Self::Std => STD,
+            Self::Hook => HOOK,
+            Self::Memory => MEMORY,
+        }
+    }
+}
+
+/// One line of a table: a figure that a workload reports. Less is always better.
+pub struct Row {
+    pub figure: &'static str,
+    pub unit: Unit,
+}
 
 /// The sizes are those of a [`Job`] at scale 1.
 pub struct Workload {
     pub name: &'static str,
     pub driver: Driver,
     pub rows: &'static [Row],
-    /// Overrides `--processors` where the method or the target depends on the number.
+    /// Overrides `--processors` where the method depends on the number.
     processors: Option<usize>,
     count: u64,
     tasks: u64,
@@ -26,7 +64,9 @@ pub struct Workload {
 pub enum Driver {
     /// Waits for the child's own report.
     Wait,
-    /// The same, and counts its threads meanwhile.
+    /// The same, with the child on one core, where no wake-up has to cross to another.
+    OneCore,
+    /// Waits, and counts its threads meanwhile.
     Watch,
     /// Loads the child's server with wrk.
     Wrk,
@@ -52,21 +92,23 @@ impl Workload {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Workload> {
-    MAIN.iter().chain(WIDE)
+    Set::ALL.into_iter().flat_map(Set::workloads)
 }
 
-const fn time(figure: &'static str, targets: &'static [Target]) -> Row {
-    Row { figure, unit: Unit::Nanoseconds, targets }
+const fn time(figure: &'static str) -> Row {
+    Row { figure, unit: Unit::Nanoseconds }
 }
 
-const fn threads(targets: &'static [Target]) -> Row {
-    Row { figure: "threads", unit: Unit::Threads, targets }
+const fn bytes(figure: &'static str) -> Row {
+    Row { figure, unit: Unit::Bytes }
 }
+
+const THREADS: Row = Row { figure: "threads", unit: Unit::Threads };
 
 const BASE: Workload = Workload {
     name: "",
     driver: Driver::Wait,
-    rows: &[time("time", &[Peer(LEVEL, Go)])],
+    rows: &[time("time")],
     processors: None,
     count: 1,
     tasks: 1,
@@ -74,32 +116,19 @@ const BASE: Workload = Workload {
     pause: Duration::ZERO,
 };
 
-pub const MAIN: &[Workload] = &[
-    Workload { name: "spawn", count: 1_000_000, tasks: 1_000, rows: &[time("time", &[Best(2.0)])], ..BASE },
-    Workload { name: "pingpong", count: 1_000_000, capacity: 1, rows: &[time("time", &[Best(2.0)])], ..BASE },
-    Workload {
-        name: "mpmc",
-        count: 4_000_000,
-        tasks: 4,
-        capacity: 128,
-        rows: &[time("time", &[Best(2.0)])],
-        ..BASE
-    },
-    Workload { name: "mutex", count: 5_000_000, tasks: 50, rows: &[time("time", &[Best(2.0)])], ..BASE },
-    Workload { name: "skynet", count: 1_000_000, rows: &[time("time", &[Best(4.0)])], ..BASE },
-    Workload {
-        name: "yield",
-        count: 5_000_000,
-        tasks: 100,
-        rows: &[time("time", &[Peer(3.0, Go), Peer(LEVEL, Tokio)])],
-        ..BASE
-    },
-    Workload { name: "readfile", count: 30_000, capacity: 1024, rows: &[time("time", &[Best(2.0)])], ..BASE },
+const MAIN: &[Workload] = &[
+    Workload { name: "spawn", count: 1_000_000, tasks: 1_000, ..BASE },
+    Workload { name: "pingpong", count: 1_000_000, capacity: 1, ..BASE },
+    Workload { name: "mpmc", count: 4_000_000, tasks: 4, capacity: 128, ..BASE },
+    Workload { name: "mutex", count: 5_000_000, tasks: 50, ..BASE },
+    Workload { name: "skynet", count: 1_000_000, ..BASE },
+    Workload { name: "yield", count: 5_000_000, tasks: 100, ..BASE },
+    Workload { name: "readfile", count: 30_000, capacity: 1024, ..BASE },
     Workload {
         name: "sleep",
         count: 500,
         pause: Duration::from_micros(200),
-        rows: &[time("median lateness", &[Best(2.0)])],
+        rows: &[time("median lateness")],
         ..BASE
     },
     Workload {
@@ -107,7 +136,7 @@ pub const MAIN: &[Workload] = &[
         count: 800,
         tasks: 2,
         pause: Duration::from_millis(1),
-        rows: &[time("mean lateness", &[Peer(10.0, Go)]), time("worst lateness", &[Peer(2.0, Go)])],
+        rows: &[time("mean lateness"), time("worst lateness")],
         ..BASE
     },
     Workload { name: "syscall", count: 2_000_000, ..BASE },
@@ -115,14 +144,14 @@ pub const MAIN: &[Workload] = &[
         name: "nanosleep",
         count: 200,
         pause: Duration::from_millis(500),
-        rows: &[time("excess", &[Best(LEVEL)])],
+        rows: &[time("excess")],
         ..BASE
     },
     Workload {
         name: "unannounced",
         count: 50,
         pause: Duration::from_millis(100),
-        rows: &[time("excess", &[Best(LEVEL)])],
+        rows: &[time("excess")],
         ..BASE
     },
     Workload {
@@ -131,18 +160,14 @@ pub const MAIN: &[Workload] = &[
         processors: Some(1),
         count: 1_000,
         tasks: 256,
-        rows: &[time("server CPU", &[Peer(1.3, Go), Peer(LEVEL, Mio)]), time("time", &[])],
+        rows: &[time("server CPU"), time("time")],
         ..BASE
     },
     Workload {
         name: "park",
         count: 100_000,
         pause: Duration::from_secs(1),
-        rows: &[
-            time("time", &[Peer(1.0 / 3.0, Go)]),
-            Row { figure: "memory", unit: Unit::Bytes, targets: &[AtMost(10.0 * 1024.0)] },
-            time("second wave", &[Peer(2.0, Go)]),
-        ],
+        rows: &[time("time"), bytes("memory"), time("second wave")],
         ..BASE
     },
     Workload {
@@ -151,12 +176,12 @@ pub const MAIN: &[Workload] = &[
         processors: Some(2),
         count: 5_000,
         pause: Duration::from_millis(100),
-        rows: &[threads(&[AtMost(4.0)])],
+        rows: &[THREADS],
         ..BASE
     },
 ];
 
-pub const WIDE: &[Workload] = &[
+const WIDE: &[Workload] = &[
     Workload { name: "select", count: 2_000_000, tasks: 4, capacity: 128, ..BASE },
     Workload { name: "rendezvous", count: 1_000_000, capacity: 0, ..BASE },
     Workload { name: "unbounded", count: 4_000_000, tasks: 4, ..BASE },
@@ -171,7 +196,7 @@ pub const WIDE: &[Workload] = &[
         name: "largefile",
         count: 2_048,
         capacity: 64 * 1024,
-        rows: &[time("write", &[Peer(LEVEL, Go)]), time("read", &[Peer(LEVEL, Go)])],
+        rows: &[time("write"), time("read")],
         ..BASE
     },
     Workload { name: "process", count: 600, tasks: 4, ..BASE },
@@ -182,7 +207,7 @@ pub const WIDE: &[Workload] = &[
         count: 16_000,
         tasks: 64,
         pause: Duration::from_micros(50),
-        rows: &[time("p99", &[Peer(LEVEL, Go)])],
+        rows: &[time("p99")],
         ..BASE
     },
     Workload {
@@ -191,13 +216,36 @@ pub const WIDE: &[Workload] = &[
         count: 800_000,
         tasks: 1_000,
         pause: Duration::from_millis(1),
-        rows: &[
-            time("time", &[Peer(LEVEL, Go)]),
-            time("mean lateness", &[Peer(LEVEL, Go)]),
-            time("worst lateness", &[Peer(LEVEL, Go)]),
-            threads(&[]),
-        ],
+        rows: &[time("time"), time("mean lateness"), time("worst lateness"), THREADS],
         ..BASE
     },
-    Workload { name: "plainthread", count: 20_000, rows: &[time("time", &[Peer(LEVEL, Tokio)])], ..BASE },
+    Workload { name: "plainthread", count: 20_000, ..BASE },
+];
+
+const STD: &[Workload] = &[
+    Workload { name: "stdmpsc", count: 200_000, ..BASE },
+    Workload { name: "stdmutex", count: 5_000_000, tasks: 50, ..BASE },
+    Workload { name: "stdheld", count: 200_000, tasks: 50, ..BASE },
+];
+
+/// Each sample is short, so that the two of a pair meet the same machine.
+const PAIRED: Workload = Workload { driver: Driver::OneCore, ..BASE };
+
+const HOOK: &[Workload] = &[
+    Workload { name: "hookmpsc", count: 4_000, ..PAIRED },
+    Workload { name: "hookheld", count: 4_000, tasks: 4, ..PAIRED },
+    Workload { name: "hookcondvar", count: 4_000, tasks: 2, ..PAIRED },
+    Workload { name: "hooknotify", count: 40_000, ..PAIRED },
+];
+
+const PARKED: Workload = Workload {
+    count: 10_000,
+    pause: Duration::from_secs(1),
+    rows: &[bytes("new"), bytes("after freeing"), bytes("after a deep call")],
+    ..BASE
+};
+
+const MEMORY: &[Workload] = &[
+    Workload { name: "defaultstack", ..PARKED },
+    Workload { name: "smallstack", capacity: 256 << 10, ..PARKED },
 ];

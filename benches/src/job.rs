@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-/// What a child is to do. Go gets it as JSON, so no size is written down twice.
-#[derive(Clone, Copy, Serialize)]
+/// What a child is to do. Another program gets it as JSON, so no size is written down twice.
+#[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Job {
     pub workload: &'static str,
     pub processors: usize,
@@ -13,7 +13,7 @@ pub struct Job {
     pub count: u64,
     /// How many tasks or connections are at work together.
     pub tasks: u64,
-    /// Of a channel or a semaphore, or in bytes of a buffer.
+    /// Of a channel or a semaphore, or in bytes of a buffer or a stack.
     pub capacity: usize,
     /// The length of a sleep or timeout, or the time between requests.
     pub pause: Duration,

@@ -6,21 +6,20 @@ use std::path::PathBuf;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
-use crate::catalog::{self, Workload};
+use crate::catalog::{self, Set, Workload};
 use crate::runtimes::Runtime;
 
-/// Runs the same workloads on greenroom, Go, Tokio and may, and compares them.
+/// A difference of a percent shows only over hundreds of pairs.
+const PAIRS_PER_ROUND: usize = 50;
+
+/// Runs the same workloads on greenroom, Go, Tokio, may and OS threads, and compares them.
 #[derive(Clone, Parser)]
 pub struct Options {
-    /// Workloads to run [default: the main set]
-    #[arg(value_parser = PossibleValuesParser::new(catalog::all().map(|workload| workload.name)))]
+    /// Sets or workloads to run
+    #[arg(default_value = "main", value_parser = PossibleValuesParser::new(names()))]
     pub workloads: Vec<String>,
 
-    /// Add the wide set
-    #[arg(long)]
-    pub wide: bool,
-
-    /// Samples of each workload on each runtime
+    /// Samples of each workload on each runtime; the hook set takes 50 times as many
     #[arg(long, default_value = "5")]
     pub rounds: NonZeroUsize,
 
@@ -33,7 +32,7 @@ pub struct Options {
     pub scale: f64,
 
     /// Runtimes to compare
-    #[arg(long, value_delimiter = ',', default_value = "greenroom,go,tokio,may,mio")]
+    #[arg(long, value_delimiter = ',', default_value = "greenroom,go,tokio,may,mio,threads")]
     pub runtimes: Vec<Runtime>,
 
     /// Seconds after which a sample is killed
@@ -54,13 +53,14 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn selected(&self) -> Vec<&'static Workload> {
-        let named = |workload: &Workload| self.workloads.iter().any(|name| name == workload.name);
-        let main = catalog::MAIN.iter();
-        let wide = catalog::WIDE.iter();
-        main.filter(|workload| self.workloads.is_empty() || named(workload))
-            .chain(wide.filter(|workload| self.wide || named(workload)))
-            .collect()
+    pub fn selected(&self, set: Set) -> Vec<&'static Workload> {
+        let is_named = |name: &str| self.workloads.iter().any(|given| given == name);
+        set.workloads().iter().filter(|workload| is_named(set.name()) || is_named(workload.name)).collect()
+    }
+
+    /// How many samples each runtime gives of a workload in `set`.
+    pub fn rounds(&self, set: Set) -> usize {
+        self.rounds.get() * if set == Set::Hook { PAIRS_PER_ROUND } else { 1 }
     }
 
     /// The arguments under which a child works out the same job as its parent.
@@ -73,6 +73,10 @@ impl Options {
             format!("--linger={}", self.linger),
         ]
     }
+}
+
+fn names() -> impl Iterator<Item = &'static str> {
+    Set::ALL.map(Set::name).into_iter().chain(catalog::all().map(|workload| workload.name))
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

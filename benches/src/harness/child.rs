@@ -31,7 +31,7 @@ pub fn sample(
     let mut command = Command::new(env::current_exe()?);
     command.args(options.child_arguments(runtime, workload)).stdout(Stdio::piped());
     let mut child = match driver {
-        Driver::Wrk | Driver::OpenLoop => pinned(Side::Server, || command.spawn())?,
+        Driver::OneCore | Driver::Wrk | Driver::OpenLoop => pinned(Side::Server, || command.spawn())?,
         _ => command.spawn()?,
     };
     let (pid, stdout) = (child.id(), child.stdout.take().expect("piped"));
@@ -74,7 +74,7 @@ fn drive(driver: Driver, job: Job, pid: u32, stdout: ChildStdout) -> Result<Opti
         return Ok(None);
     };
     let load = match driver {
-        Driver::Wait | Driver::Watch => {
+        Driver::Wait | Driver::OneCore | Driver::Watch => {
             // A child that lingers is still being watched.
             io::copy(&mut stdout, &mut io::sink())?;
             return Ok(Some(report));

@@ -9,11 +9,11 @@ use std::io::ErrorKind;
 use std::process::Command;
 
 use crate::Result;
-use crate::catalog::{self, Driver, Workload};
+use crate::catalog::{self, Driver, Set, Workload};
 use crate::measure::Report;
 use crate::options::Options;
 use crate::output::{Cell, Comparison};
-use crate::runtimes::{Runtime, go};
+use crate::runtimes::{Runtime, go, threads};
 
 pub use child::Trace;
 
@@ -25,6 +25,7 @@ pub fn installed(wanted: &[Runtime]) -> Result<Vec<Runtime>> {
     let mut runtimes = wanted.to_vec();
     runtimes.sort();
     runtimes.dedup();
+    threads::build()?;
     if runtimes.contains(&Runtime::Go) {
         if is_on_path("go") {
             go::build()?;
@@ -41,15 +42,16 @@ fn is_on_path(program: &str) -> bool {
     !output.is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }
 
-pub fn compare(runtimes: &[Runtime], options: &Options) -> Vec<Comparison> {
+pub fn compare(set: Set, runtimes: &[Runtime], options: &Options) -> Vec<Comparison> {
+    let runtimes = if set == Set::Hook { &[Runtime::Threads, Runtime::Hooked] } else { runtimes };
     let mut comparisons = Vec::new();
-    for workload in options.selected() {
+    for workload in options.selected(set) {
         if workload.driver == Driver::Wrk && !is_on_path("wrk") {
             eprintln!("Skipping {}: install wrk, as with `apt-get install wrk`.", workload.name);
             continue;
         }
         eprintln!("Running {}", workload.name);
-        let samples = take_samples(workload, runtimes, options);
+        let samples = take_samples(workload, runtimes, options.rounds(set), options);
         comparisons.extend(workload.rows.iter().map(|row| {
             let cell = |reports: &Option<Vec<_>>| match reports {
                 Some(reports) => Cell::of(reports, row.figure),
@@ -66,11 +68,12 @@ pub fn compare(runtimes: &[Runtime], options: &Options) -> Vec<Comparison> {
 fn take_samples(
     workload: &Workload,
     runtimes: &[Runtime],
+    rounds: usize,
     options: &Options,
 ) -> BTreeMap<Runtime, Option<Vec<Report>>> {
     let mut samples: BTreeMap<_, Option<Vec<_>>> = BTreeMap::new();
     let mut order = runtimes.to_vec();
-    for _ in 0..options.rounds.get() {
+    for _ in 0..rounds {
         order.retain(|&runtime| match child::sample(runtime, workload, workload.driver, options) {
             Ok(Some((report, _))) => {
                 samples.entry(runtime).or_default().get_or_insert_default().push(report);

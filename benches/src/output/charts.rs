@@ -25,7 +25,7 @@ pub fn write_charts(
 fn ratios(comparisons: &[Comparison]) -> String {
     const PITCH: f64 = 22.0;
     const DOUBLINGS: i32 = 4;
-    let (left, right, limit) = (200.0, WIDTH - 190.0, f64::from(DOUBLINGS));
+    let (left, right, limit) = (200.0, WIDTH - 110.0, f64::from(DOUBLINGS));
     let x = |ratio: f64| left + (right - left) * (ratio.log2().clamp(-limit, limit) / limit + 1.0) / 2.0;
 
     let bars: Vec<_> =
@@ -34,7 +34,7 @@ fn ratios(comparisons: &[Comparison]) -> String {
     let mut svg = Svg::new(
         bottom + 30.0,
         "greenroom against the best peer in each row",
-        "Right of 1x, greenroom is ahead. Colour shows the row's target, which may name another runtime.",
+        "Right of 1x, greenroom is ahead.",
     );
     for power in -DOUBLINGS..=DOUBLINGS {
         let (at, factor) = (x(2f64.powi(power)), 1 << power.abs());
@@ -44,14 +44,10 @@ fn ratios(comparisons: &[Comparison]) -> String {
     }
     for (index, (comparison, (peer, ratio))) in bars.into_iter().enumerate() {
         let y = TOP + PITCH * (index as f64 + 0.5);
-        let (colour, verdict) = match comparison.is_met() {
-            Some(true) => (GREEN, ", target met"),
-            Some(false) => (ORANGE, ", missed"),
-            None => (GREY, ""),
-        };
+        let colour = if ratio >= 1.0 { GREEN } else { ORANGE };
         svg.text((left - 10.0, y), "end", &comparison.label());
         svg.line(&[(x(1.0), y), (x(ratio), y)], colour, 14.0);
-        svg.text((right + 10.0, y), "start", &format!("{ratio:.2}x {}{verdict}", peer.name()));
+        svg.text((right + 10.0, y), "start", &format!("{ratio:.2}x {}", peer.name()));
     }
     svg.line(&[(x(1.0), TOP), (x(1.0), bottom)], GREY, 1.5);
     svg.finish()

@@ -1,10 +1,10 @@
-//! One row's medians, and how greenroom's stands against the others.
+//! One row's samples, and how greenroom's stands against the others.
 
 use std::collections::BTreeMap;
 
-use crate::measure::{Report, quantile};
+use crate::catalog::Row;
+use crate::measure::{Figure, Report, quantile};
 use crate::runtimes::Runtime;
-use crate::target::{Row, Target};
 
 pub struct Comparison {
     pub workload: &'static str,
@@ -15,25 +15,13 @@ pub struct Comparison {
 
 pub enum Cell {
     Failed,
-    Measured {
-        median: f64,
-        /// Half the range of the samples, as a fraction of the median.
-        spread: f64,
-        cpu: Option<f64>,
-    },
+    /// A figure from each round.
+    Measured(Vec<Figure>),
 }
 
 impl Cell {
     pub fn of(reports: &[Report], figure: &str) -> Self {
-        let figures = reports.iter().map(|report| report[figure]);
-        let values: Vec<_> = figures.clone().map(|figure| figure.value).collect();
-        let cpu: Option<Vec<_>> = figures.map(|figure| figure.cpu).collect();
-        let median = quantile(&values, 0.5);
-        Self::Measured {
-            median,
-            spread: (quantile(&values, 1.0) - quantile(&values, 0.0)) / 2.0 / median,
-            cpu: cpu.map(|cpu| quantile(&cpu, 0.5)),
-        }
+        Self::Measured(reports.iter().map(|report| report[figure]).collect())
     }
 }
 
@@ -55,31 +43,45 @@ impl Comparison {
         peers.filter_map(|&peer| Some((peer, self.against(peer)?))).min_by(|(_, a), (_, b)| a.total_cmp(b))
     }
 
-    /// Whether every target is met. `None` if there is none, or a missing figure leaves it open.
-    pub fn is_met(&self) -> Option<bool> {
-        let verdicts: Vec<_> = self.row.targets.iter().map(|&target| self.meets(target)).collect();
-        if verdicts.contains(&Some(false)) {
-            return Some(false);
-        }
-        (!verdicts.is_empty() && !verdicts.contains(&None)).then_some(true)
+    fn against(&self, other: Runtime) -> Option<f64> {
+        let median = |runtime| Some(quantile(&values(self.figures(runtime)?), 0.5));
+        Some(median(other)? / median(Runtime::Greenroom)?)
     }
 
-    pub fn against(&self, other: Runtime) -> Option<f64> {
-        Some(self.median(other)? / self.median(Runtime::Greenroom)?)
+    pub fn cpu_times(&self, runtime: Runtime) -> Option<Vec<f64>> {
+        cpu_times(self.figures(runtime)?)
     }
 
-    fn meets(&self, target: Target) -> Option<bool> {
-        Some(match target {
-            Target::Best(ratio) => self.against_best()?.1 >= ratio,
-            Target::Peer(ratio, peer) => self.against(peer)? >= ratio,
-            Target::AtMost(limit) => self.median(Runtime::Greenroom)? <= limit,
-        })
-    }
-
-    fn median(&self, runtime: Runtime) -> Option<f64> {
+    fn figures(&self, runtime: Runtime) -> Option<&[Figure]> {
         match self.cells.get(&runtime)? {
-            Cell::Measured { median, .. } => Some(*median),
+            Cell::Measured(figures) => Some(figures),
             Cell::Failed => None,
         }
     }
+}
+
+pub fn values(figures: &[Figure]) -> Vec<f64> {
+    figures.iter().map(|figure| figure.value).collect()
+}
+
+pub fn cpu_times(figures: &[Figure]) -> Option<Vec<f64>> {
+    figures.iter().map(|figure| figure.cpu).collect()
+}
+
+/// By what fraction `after` exceeds `before`: the median over the rounds, between the ends of its 95%
+/// confidence interval. Each round is compared with itself, so the machine's drift cancels out.
+pub fn paired_change(before: &[f64], after: &[f64]) -> [f64; 3] {
+    let changes: Vec<_> = before.iter().zip(after).map(|(before, after)| after / before - 1.0).collect();
+    // How many lie below the true median is binomial, whatever the noise is like.
+    let reach = (1.96 * 0.5 / (changes.len() as f64).sqrt()).min(0.5);
+    [0.5 - reach, 0.5, 0.5 + reach].map(|fraction| quantile(&changes, fraction))
+}
+
+#[test]
+fn a_change_of_two_percent_shows_through_drift_and_outliers() {
+    let before: Vec<_> = (0..200).map(|round| 100.0 + f64::from(round)).collect();
+    let noise = [0.5, 0.99, 0.995, 0.999, 1.001, 1.005, 1.01, 3.0].into_iter().cycle();
+    let after: Vec<_> = before.iter().zip(noise).map(|(time, noise)| time * 1.02 * noise).collect();
+    let [low, median, high] = paired_change(&before, &after);
+    assert!(0.015 < low && low < median && median < high && high < 0.025, "{low} {median} {high}");
 }

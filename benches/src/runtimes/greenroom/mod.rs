@@ -1,5 +1,6 @@
 //! The workloads on greenroom, in modules by the part of it that they need.
 
+mod memory;
 mod os;
 mod sync;
 mod tasks;
@@ -14,7 +15,11 @@ use crate::job::Job;
 use crate::measure::Report;
 
 pub fn run(job: Job) -> io::Result<Option<Report>> {
-    let runtime = Runtime::builder().processors(job.processors).build()?;
+    let builder = Runtime::builder().processors(job.processors);
+    if let "defaultstack" | "smallstack" = job.workload {
+        return memory::run(builder, job).map(Some);
+    }
+    let runtime = builder.build()?;
     // Leaked, so that its threads can be watched after the sample.
     let runtime = Box::leak(Box::new(runtime));
     Ok([os::run, sync::run, tasks::run, tcp::run].iter().find_map(|run| run(runtime, job)))

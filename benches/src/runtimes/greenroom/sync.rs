@@ -8,11 +8,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use greenroom::Runtime;
 use greenroom::channel::{self, Receiver, Sender};
 use greenroom::sync::{Mutex, RwLock, Semaphore};
+use greenroom_benches::std_sync::{self, Executor};
 
 use super::{join, start, sum};
 use crate::job::Job;
 use crate::measure::{Report, Stopwatch};
 use crate::runtimes::work::sum_below;
+
+const TASKS: Executor = Executor {
+    together: |count, work| {
+        greenroom::scope(|scope| (0..count).for_each(|index| drop(scope.spawn(move || work(index)))))
+    },
+    yield_now: greenroom::yield_now,
+};
 
 pub fn run(runtime: &Runtime, job: Job) -> Option<Report> {
     let workload = match job.workload {
@@ -25,6 +33,7 @@ pub fn run(runtime: &Runtime, job: Job) -> Option<Report> {
         "rwlock" => rw_lock,
         "semaphore" => semaphore,
         "scope" => scope,
+        "stdmpsc" | "stdmutex" | "stdheld" => return runtime.block_on(|| std_sync::run(job, &TASKS)),
         _ => return None,
     };
     Some(runtime.block_on(|| workload(job)))
