@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     pub timeout: u64,
 
-    /// Write ratios.svg and threads.svg here
+    /// Write the main set's ratios.svg and threads.svg here
     #[arg(long, value_name = "DIR")]
     pub charts: Option<PathBuf>,
 
