@@ -4,7 +4,8 @@ use crate::invariants::{Occupancy, TOTALS, Tracked, keeping_identity};
 use fastrand::Rng;
 use greenroom::channel::{self, Receiver, Sender, TrySendError};
 use greenroom::runtime::Handle;
-use greenroom::{JoinHandle, blocking, compute};
+use greenroom::{JoinHandle, blocking, compute, with_timeout};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -19,7 +20,8 @@ pub type Errand = Box<dyn FnOnce() + Send>;
 pub fn start_plain_threads() -> Sender<Errand> {
     let (sender, receiver) = channel::bounded::<Errand>(0);
     for errands in std::iter::repeat_n(receiver, PLAIN_THREADS) {
-        thread::spawn(move || errands.iter().for_each(|errand| errand()));
+        // The watchdog's hook has judged a panic by the time that it is caught.
+        thread::spawn(move || errands.iter().for_each(|errand| _ = catch_unwind(AssertUnwindSafe(errand))));
     }
     sender
 }
@@ -27,14 +29,18 @@ pub fn start_plain_threads() -> Sender<Errand> {
 /// What the actors of a round share.
 pub struct Stage {
     pub runtimes: Vec<Handle>,
-    pub plain_threads: Option<Sender<Errand>>,
-    /// Whether tasks may block unannounced on each other. Under a tight cap that is a deadlock.
-    pub has_threads_for_all: bool,
+    pub plain_threads: Sender<Errand>,
+    /// Whether the runtimes will shut down under the actors' feet.
+    pub is_cut_short: bool,
 }
 
 pub struct Actor {
     pub stage: Arc<Stage>,
     pub rng: Rng,
+    /// See [`Actor::mixed`].
+    is_mixed: bool,
+    /// Whether the next work that it starts may run inside `blocking`.
+    has_blocking_place: bool,
 }
 
 /// Work under way in a task or on a plain thread.
@@ -54,7 +60,21 @@ impl<T> Started<T> {
 
 impl Actor {
     pub fn new(stage: Arc<Stage>, rng: Rng) -> Self {
-        Self { stage, rng }
+        Self { stage, rng, is_mixed: false, has_blocking_place: false }
+    }
+
+    /// An actor for waits that are not greenroom's. What it starts runs in tasks, on plain threads and
+    /// inside `blocking`, in every round. No shutdown ends such a wait, so the act must end it when a
+    /// partner is dropped or unwound, as it would have to among threads.
+    ///
+    /// One party at most is inside `blocking`, and no other asks for admission: it could be waiting
+    /// for the very place that the first one holds.
+    pub fn mixed(&mut self) -> Self {
+        Self { is_mixed: true, has_blocking_place: true, ..self.fork() }
+    }
+
+    fn fork(&mut self) -> Self {
+        Self { is_mixed: self.is_mixed, ..Self::new(Arc::clone(&self.stage), self.rng.fork()) }
     }
 
     pub fn one_in(&mut self, count: u32) -> bool {
@@ -73,11 +93,20 @@ impl Actor {
 
     /// Makes `f` the body of a task, with an actor of its own and the checks that every task gets.
     pub fn cast<T, F: FnOnce(&mut Self) -> T>(&mut self, f: F) -> impl FnOnce() -> T + use<T, F> {
-        let (mut actor, captured) = (Self::new(Arc::clone(&self.stage), self.rng.fork()), Tracked::new(0));
+        let (mut actor, captured) = (self.fork(), Tracked::new(0));
+        let is_blocking = self.has_blocking_place && self.one_in(3);
+        self.has_blocking_place &= !is_blocking;
         move || {
             let _held = (Occupancy::claim(), captured);
             TOTALS.tasks.fetch_add(1, Relaxed);
-            f(&mut actor)
+            if is_blocking {
+                blocking(|| f(&mut actor))
+            } else if actor.is_mixed && actor.one_in(4) {
+                // These waits must take no notice of it.
+                with_timeout(actor.moment(), || f(&mut actor))
+            } else {
+                f(&mut actor)
+            }
         }
     }
 
@@ -98,12 +127,14 @@ impl Actor {
         &mut self,
         f: impl FnOnce(&mut Self) -> T + Send + 'static,
     ) -> Started<T> {
-        let wants_thread = self.one_in(6);
-        let Some(threads) = self.stage.plain_threads.clone().filter(|_| wants_thread) else {
+        // Nothing would unwind a plain thread whose partner a shutdown has ended.
+        let may_use_thread = self.is_mixed || !self.stage.is_cut_short;
+        if !(self.one_in(6) && may_use_thread) {
             return Started::Task(self.spawn_task(f));
-        };
+        }
         let (body, (sender, result)) = (self.cast(f), channel::bounded(1));
-        if let Err(TrySendError::Full(errand)) = threads.try_send(Box::new(move || _ = sender.send(body()))) {
+        let errand = Box::new(move || _ = sender.send(body()));
+        if let Err(TrySendError::Full(errand)) = self.stage.plain_threads.try_send(errand) {
             self.runtime().spawn(errand);
         }
         Started::Thread(result)
@@ -129,6 +160,7 @@ impl Actor {
         keeping_identity(|| match way {
             0..=7 => greenroom::yield_now(),
             8..=10 => greenroom::sleep(moment),
+            11..=14 if self.is_mixed => greenroom::yield_now(),
             11 | 12 => blocking(|| ()),
             13 => blocking(|| thread::sleep(moment)),
             14 => compute(|| spin(moment / 8)),

@@ -52,6 +52,32 @@ pub fn check_delivery(sent: usize, mut received: Vec<usize>) {
     TOTALS.messages.fetch_add(sent, Relaxed);
 }
 
+/// Who is inside a lock. Unlike an act's own checks, this holds during a shutdown too.
+#[derive(Default)]
+pub struct Section(AtomicUsize);
+
+impl Section {
+    const WRITER: usize = 1 << 16;
+
+    /// Runs `inside` where nobody else may be.
+    pub fn write<T>(&self, inside: impl FnOnce() -> T) -> T {
+        self.visit(Self::WRITER, 0, inside)
+    }
+
+    /// Runs `inside` where only other readers may be.
+    pub fn read<T>(&self, inside: impl FnOnce() -> T) -> T {
+        self.visit(1, Self::WRITER - 1, inside)
+    }
+
+    fn visit<T>(&self, weight: usize, most_found: usize, inside: impl FnOnce() -> T) -> T {
+        if self.0.fetch_add(weight, Relaxed) > most_found {
+            fail(format_args!("a lock let two in"));
+        }
+        let _leave = scopeguard::guard((), |()| _ = self.0.fetch_sub(weight, Relaxed));
+        inside()
+    }
+}
+
 thread_local! {
     /// Who is under this identity. Atomic, since the fault to be found is a race.
     pub static OCCUPANT: AtomicU64 = const { AtomicU64::new(0) };

@@ -82,14 +82,13 @@ impl Settings {
 
 pub fn play(plan: Plan, plain_threads: &Sender<Errand>, baseline: &Baseline) {
     watchdog::begin_round(&plan);
-    let caps = || plan.runtimes.iter().map(|settings| settings.max_threads);
-    invariants::allow_threads(baseline.threads + caps().sum::<usize>());
+    let caps = plan.runtimes.iter().map(|settings| settings.max_threads);
+    invariants::allow_threads(baseline.threads + caps.sum::<usize>());
     let runtimes: Vec<_> = plan.runtimes.iter().map(Settings::build).collect();
     let stage = Arc::new(Stage {
         runtimes: runtimes.iter().map(|runtime| runtime.handle().clone()).collect(),
-        // Nothing would unwind a plain thread whose partner a shutdown has ended.
-        plain_threads: plan.cut_short.is_none().then(|| plain_threads.clone()),
-        has_threads_for_all: caps().all(|cap| cap == ROOMY_CAP),
+        plain_threads: plain_threads.clone(),
+        is_cut_short: plan.cut_short.is_some(),
     });
     watchdog::watch(&stage);
 

@@ -1,7 +1,7 @@
 //! Faults made on purpose, which show that each check can fail.
 
 use crate::actor::Actor;
-use crate::invariants::{OCCUPANT, Tracked, check_delivery, keeping_identity};
+use crate::invariants::{OCCUPANT, Section, Tracked, check_delivery, keeping_identity};
 use std::sync::atomic::Ordering::Relaxed;
 use std::{fs, hint, mem, thread};
 
@@ -10,6 +10,7 @@ pub enum Sabotage {
     WakeUp,
     Message,
     Drop,
+    Lock,
     Identity,
     Errno,
     Cap,
@@ -26,6 +27,10 @@ impl Sabotage {
             Self::WakeUp => _ = greenroom::channel::never::<()>().recv(),
             Self::Message => check_delivery(3, vec![0, 2]),
             Self::Drop => mem::forget(Tracked::new(0)),
+            Self::Lock => {
+                let section = Section::default();
+                section.read(|| section.write(|| ()));
+            }
             Self::Identity => OCCUPANT.with(|occupant| occupant.store(u64::MAX, Relaxed)),
             // SAFETY: every thread has an `errno`.
             Self::Errno => keeping_identity(|| unsafe { libc::__errno_location().write(i32::MAX) }),

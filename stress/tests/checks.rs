@@ -18,6 +18,7 @@ fn each_sabotage_is_caught_by_its_own_check() {
     let cases = [
         ("wake-up", "4", "the round hangs"),
         ("message", "60", "lost or repeated messages"),
+        ("lock", "60", "a lock let two in"),
         ("identity", "60", "an identity is shared"),
         ("errno", "60", "an identity changed in a wait"),
         ("cap", "60", "the cap is passed"),

@@ -1,4 +1,4 @@
-//! Every flavor of channel, and every way to send and receive.
+//! Every flavor of greenroom's channels, and every way to send and receive.
 
 use super::Act;
 use crate::actor::{Actor, Started};
@@ -64,18 +64,30 @@ fn gather(consumers: Vec<Started<Vec<usize>>>) -> Vec<usize> {
 
 fn many_to_many(actor: &mut Actor) {
     let (sender, receiver) = any_channel(actor);
+    let receivers = vec![receiver; actor.rng.usize(1..5)];
+    exchange(actor, move |actor, message| send(actor, &sender, message), receivers, receive);
+}
+
+/// A few producers send to a consumer for each of `receivers`, which `receive` gives `None` for once the
+/// channel is disconnected. Every message must arrive once, and in its producer's order.
+pub fn exchange<R: Send + 'static>(
+    actor: &mut Actor,
+    send: impl Fn(&mut Actor, Tracked) + Send + Sync + 'static,
+    receivers: Vec<R>,
+    receive: fn(&mut Actor, &R) -> Option<Tracked>,
+) {
     let (producers, each) = (actor.rng.usize(1..5), actor.rng.usize(..40));
-    let consume = move |actor: &mut Actor| {
+    let consume = move |actor: &mut Actor, receiver| {
         let seen: Vec<_> =
             std::iter::from_fn(|| receive(actor, &receiver)).map(|message| message.0).collect();
         let is_in_order = |producer| seen.iter().filter(|&&number| number / each == producer).is_sorted();
         assert!((0..producers).all(is_in_order), "messages overtook each other: {seen:?}");
         seen
     };
-    let consumers = std::iter::repeat_n(consume, actor.rng.usize(1..5)).map(|f| actor.spawn(f)).collect();
+    let consumers = receivers.into_iter().map(|end| actor.spawn(move |actor| consume(actor, end))).collect();
     actor.together(producers, move |actor, producer| {
         for number in producer * each..(producer + 1) * each {
-            send(actor, &sender, Tracked::new(number));
+            send(actor, Tracked::new(number));
             actor.pause();
         }
     });

@@ -1,4 +1,4 @@
-//! Every lock, held across pauses.
+//! Every lock of greenroom's, held across pauses.
 
 use super::Act;
 use crate::actor::Actor;
@@ -7,9 +7,9 @@ use greenroom::with_timeout;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-pub const ACTS: &[Act] = &[mutex, rw_lock, condvar, semaphore, barrier, once, wait_group, std_mutex];
+pub const ACTS: &[Act] = &[mutex, rw_lock, condvar, semaphore, barrier, once, wait_group];
 
-const TURNS: usize = 8;
+pub const TURNS: usize = 8;
 
 /// Loses an update unless the caller has `count` to itself. Returns the value that it found.
 fn increment_slowly(actor: &mut Actor, count: &mut usize) -> usize {
@@ -37,13 +37,6 @@ fn mutex(actor: &mut Actor) {
         };
         increment_slowly(actor, &mut hasty.unwrap_or_else(|| count.lock().unwrap()))
     });
-}
-
-fn std_mutex(actor: &mut Actor) {
-    if actor.stage.has_threads_for_all {
-        let count = std::sync::Mutex::new(0);
-        count_in_turns(actor, move |actor| increment_slowly(actor, &mut count.lock().unwrap()));
-    }
 }
 
 fn rw_lock(actor: &mut Actor) {
@@ -106,12 +99,18 @@ fn semaphore(actor: &mut Actor) {
 
 fn barrier(actor: &mut Actor) {
     let parties = actor.rng.usize(1..6);
-    let (barrier, arrivals) = (Barrier::new(parties), AtomicUsize::new(0));
+    let barrier = Barrier::new(parties);
+    meet_in_turns(actor, parties, move || barrier.wait().is_leader());
+}
+
+/// `wait` is a barrier's, and says whether its caller is the leader.
+pub fn meet_in_turns(actor: &mut Actor, parties: usize, wait: impl Fn() -> bool + Send + Sync + 'static) {
+    let arrivals = AtomicUsize::new(0);
     let leads = actor.together(parties, move |actor, _| {
         let meet = |turn: &usize| {
             actor.pause();
             arrivals.fetch_add(1, SeqCst);
-            let is_leader = barrier.wait().is_leader();
+            let is_leader = wait();
             assert!(arrivals.load(SeqCst) >= turn * parties, "the barrier opened early");
             is_leader
         };

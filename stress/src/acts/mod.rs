@@ -4,6 +4,8 @@
 mod channels;
 mod io;
 mod locks;
+mod std_channels;
+mod std_locks;
 mod tasks;
 mod threads;
 mod time;
@@ -14,7 +16,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 type Act = fn(&mut Actor);
 
-const FAMILIES: [&[Act]; 6] = [channels::ACTS, io::ACTS, locks::ACTS, tasks::ACTS, threads::ACTS, time::ACTS];
+const FAMILIES: [&[Act]; 8] = [
+    channels::ACTS,
+    io::ACTS,
+    locks::ACTS,
+    std_channels::ACTS,
+    std_locks::ACTS,
+    tasks::ACTS,
+    threads::ACTS,
+    time::ACTS,
+];
 
 pub fn perform_any(actor: &mut Actor) {
     let family = FAMILIES[actor.rng.usize(..FAMILIES.len())];

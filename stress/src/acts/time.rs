@@ -11,6 +11,12 @@ use std::time::{Duration, Instant};
 
 pub const ACTS: &[Act] = &[timers, deadline, token, cancel];
 
+/// A wait that `began` with a timeout of `moment` may report that only once it has passed.
+#[track_caller]
+pub fn check_not_early(timed_out: bool, began: Instant, moment: Duration) {
+    assert!(!timed_out || began.elapsed() >= moment, "a timeout of {moment:?} passed early");
+}
+
 fn timers(actor: &mut Actor) {
     actor.together(6, |actor, way| {
         let (moment, began) = (actor.moment(), Instant::now());
