@@ -27,7 +27,7 @@ pub fn run(job: Job, executor: &Executor) -> Option<Report> {
         "stdmutex" => mutex(job, executor, || ()),
         "stdheld" | "hookheld" => mutex(job, executor, executor.yield_now),
         "hookcondvar" => take_turns(job, executor),
-        "hooknotify" => notify_nobody(job),
+        "hooknotify" => notify_nobody(job, executor),
         _ => return None,
     }
     Some(watch.report(job.count))
@@ -80,7 +80,8 @@ fn take_turns(job: Job, executor: &Executor) {
 }
 
 /// The cheapest call that goes through the hook, and so the one of which it is the largest part.
-fn notify_nobody(job: Job) {
+fn notify_nobody(job: Job, executor: &Executor) {
     let condvar = Condvar::new();
-    (0..job.count).for_each(|_| condvar.notify_one());
+    // On a thread, since the kernel's futex table differs in a process that has never had one.
+    (executor.together)(1, &|_| (0..job.count).for_each(|_| condvar.notify_one()));
 }
