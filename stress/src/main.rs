@@ -16,6 +16,10 @@ use invariants::{Baseline, TOTALS};
 use round::Plan;
 use std::time::{Duration, Instant};
 
+/// std keeps the debug information of each piece of code that a dump has shown, which comes to about the
+/// heap's whole slack. Most of it has been read by this round, so the baseline is taken again then.
+const WARM_ROUNDS: u64 = 50;
+
 /// Mixes every feature of greenroom at random, and checks that nothing is lost.
 #[derive(Parser)]
 struct Options {
@@ -48,11 +52,14 @@ fn main() {
     warm_up();
     watchdog::start(patience);
     let plain_threads = actor::start_plain_threads();
-    let baseline = Baseline::take();
+    let mut baseline = Baseline::take();
     let began = Instant::now();
-    for seed in (0..).map(|round| first_seed.wrapping_add(round)) {
-        round::play(Plan::new(seed, &options), &plain_threads, &baseline);
+    for round in 0.. {
+        round::play(Plan::new(first_seed.wrapping_add(round), &options), &plain_threads, &baseline);
         baseline.await_return(patience);
+        if round == WARM_ROUNDS {
+            baseline = Baseline::take();
+        }
         if began.elapsed().as_secs() >= options.seconds {
             break;
         }
