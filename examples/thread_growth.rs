@@ -4,9 +4,8 @@ use clap::{Parser, value_parser};
 use greenroom::net::TcpListener;
 use greenroom::{JoinHandle, Runtime};
 use greenroom_examples::{Claims, Result, chart, conclude, grouped, process, say, table};
-use std::ffi::CString;
+use rustix::event::{EventfdFlags, eventfd};
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -56,12 +55,12 @@ enum Way {
 
 impl Way {
     /// What each task does. std's `thread::sleep` is `nanosleep`.
-    fn wait(self, duration: Duration, mut fifo: &greenroom::fs::File) -> io::Result<()> {
+    fn wait(self, duration: Duration, mut file: &greenroom::fs::File) -> io::Result<()> {
         match self {
             Self::Sleep => greenroom::sleep(duration),
             Self::Blocking | Self::Capped => greenroom::blocking(|| thread::sleep(duration)),
             Self::Bare => thread::sleep(duration),
-            Self::File => fifo.read_exact(&mut [0])?,
+            Self::File => file.read_exact(&mut [0; 8])?,
         }
         Ok(())
     }
@@ -208,7 +207,7 @@ fn watch(
     trial: &mut Trial,
 ) -> Result<()> {
     let wait = Duration::from_millis(options.wait.into());
-    let (fifo, mut feed) = open_fifo()?;
+    let (file, mut feed) = open_slow_file()?;
     let began = Instant::now();
     let mut sample_until = |done: &dyn Fn(usize) -> bool| -> Result<Duration> {
         loop {
@@ -221,11 +220,11 @@ fn watch(
         }
     };
 
-    let fifos = std::iter::repeat_n(Arc::new(fifo), options.tasks as usize);
-    let tasks: Vec<_> = fifos.map(|fifo| runtime.spawn(move || way.wait(wait, &fifo))).collect();
+    let files = std::iter::repeat_n(Arc::new(file), options.tasks as usize);
+    let tasks: Vec<_> = files.map(|file| runtime.spawn(move || way.wait(wait, &file))).collect();
     if way == Way::File {
         sample_until(&|_| began.elapsed() >= wait)?;
-        feed.write_all(&vec![0; tasks.len()])?;
+        feed.write_all(&u64::from(options.tasks).to_ne_bytes())?;
     }
     trial.elapsed = sample_until(&|_| tasks.iter().all(JoinHandle::is_finished))?;
     waiting.store(false, Relaxed);
@@ -237,18 +236,11 @@ fn watch(
     Ok(())
 }
 
-/// A file whose reads wait until the second handle writes.
-fn open_fifo() -> Result<(greenroom::fs::File, fs::File)> {
-    let directory = tempfile::tempdir()?;
-    let path = directory.path().join("fifo");
-    let c_path = CString::new(path.as_os_str().as_bytes())?;
-    // SAFETY: the path ends in a zero byte.
-    if unsafe { libc::mkfifo(c_path.as_ptr(), 0o600) } != 0 {
-        return Err(format!("cannot make {}: {}", path.display(), io::Error::last_os_error()).into());
-    }
-    // Opened both ways, a FIFO does not wait for its other end.
-    let feed = fs::File::options().read(true).write(true).open(&path)?;
-    Ok((greenroom::fs::File::open(&path)?, feed))
+/// Stands for a file on a slow disk: each read blocks in the kernel until the second handle adds one to
+/// its count. A pipe would not do, since reading one parks.
+fn open_slow_file() -> io::Result<(greenroom::fs::File, fs::File)> {
+    let feed = fs::File::from(eventfd(0, EventfdFlags::SEMAPHORE | EventfdFlags::CLOEXEC)?);
+    Ok((feed.try_clone()?.into(), feed))
 }
 
 /// Returns a connection to a task that sends back what it reads.
