@@ -226,7 +226,11 @@ fn thread_per_task_takes_the_usual_words() {
 #[test]
 fn the_scheduler_trace_takes_the_usual_words_and_on_is_every_second() {
     with_each("GREENROOM_SCHEDTRACE", &[ON, OFF].concat(), |value| {
-        let expected = if ON.contains(&value) { "sched_trace: Some(1s)" } else { "sched_trace: None" };
+        let expected = match value.trim().trim_matches(['"', '\'']) {
+            "1" => "sched_trace: Some(1ms)",
+            _ if ON.contains(&value) => "sched_trace: Some(1s)",
+            _ => "sched_trace: None",
+        };
         assert_set(Runtime::builder(), expected);
     });
 }

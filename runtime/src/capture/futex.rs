@@ -42,7 +42,8 @@ thread_local! {
 }
 
 pub(super) fn prepare() -> io::Result<()> {
-    UNCAPTURED.get_or_init(next);
+    // SAFETY: this is the type that it has in C.
+    UNCAPTURED.get_or_init(|| unsafe { mem::transmute::<Futex, Syscall>(next()) });
     if Table::get().is_none() && std_is_captured() { Table::open() } else { Ok(()) }
 }
 
@@ -59,9 +60,10 @@ fn std_is_captured() -> bool {
         && comes_here(&|| drop(mutex.lock().map(|guard| condvar.wait_timeout(guard, Duration::ZERO))))
 }
 
-fn next() -> Syscall {
+#[inline(always)]
+fn next() -> Futex {
     // SAFETY: it is the C library's `syscall`, or does the same.
-    unsafe { mem::transmute::<*mut c_void, Syscall>(NEXT.load(Relaxed)) }
+    unsafe { mem::transmute::<*mut c_void, Futex>(NEXT.load(Relaxed)) }
 }
 
 pub(super) extern "C" fn fail(error: c_int) -> c_long {
@@ -70,8 +72,12 @@ pub(super) extern "C" fn fail(error: c_int) -> c_long {
     -1
 }
 
-/// Takes the arguments of `syscall`, which on both CPUs are where fixed ones would be. Those that an
-/// operation does not have hold anything.
+/// The arguments of `syscall`, which on both CPUs are where fixed ones would be. Those that an operation
+/// does not have hold anything.
+type Futex = unsafe extern "C" fn(c_long, usize, c_int, u32, *const timespec, usize, c_int) -> c_long;
+
+/// Tells apart the calls that no task has a part in. It ends in a jump, because each frame that a system
+/// call returns through costs a plain thread a misprediction.
 ///
 /// # Safety
 /// As for the system call, and the word of a wait must be mapped.
@@ -84,43 +90,83 @@ unsafe extern "C" fn futex(
     other: usize,
     bits: c_int,
 ) -> c_long {
-    // SAFETY: the call is passed on as it came.
-    let kernel = || unsafe { next()(number, address, operation, value, timeout, other, bits) };
+    let handler = if concerns_tasks(address, operation) { among_tasks } else { next() };
+    // SAFETY: the caller's promise.
+    unsafe { handler(number, address, operation, value, timeout, other, bits) }
+}
+
+#[inline(always)]
+fn concerns_tasks(address: usize, operation: c_int) -> bool {
     let Some(table) = Table::get() else {
         if PROBING.load(Relaxed) {
             CALLS.set(CALLS.get().wrapping_add(1));
         }
-        return kernel();
+        return false;
     };
     if operation & FUTEX_PRIVATE_FLAG == 0 || address == 0 || !address.is_multiple_of(align_of::<u32>()) {
-        return kernel();
+        return false;
     }
-    let bucket = table.bucket(address);
-    let clock =
-        if operation & FUTEX_CLOCK_REALTIME == 0 { libc::CLOCK_MONOTONIC } else { libc::CLOCK_REALTIME };
-    // SAFETY: the caller's promise.
-    let wait = |clock| unsafe {
-        park(table, AtomicU32::from_ptr(address as _), value, Timeout::of(timeout.as_ref(), clock)?)
-    };
-    match operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME) {
-        libc::FUTEX_WAIT if clock == libc::CLOCK_MONOTONIC => {
-            wait(None).unwrap_or_else(|| bucket.in_kernel(kernel))
+    match command(operation) {
+        libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET => {
+            let is_task = Active::with(|active| active.is_some());
+            if !is_task {
+                table.bucket(address).note_thread();
+            }
+            is_task
         }
-        libc::FUTEX_WAIT_BITSET => (bits == FUTEX_BITSET_MATCH_ANY)
-            .then(|| wait(Some(clock)))
-            .flatten()
-            .unwrap_or_else(|| bucket.in_kernel(kernel)),
+        libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET => table.bucket(address).has_tasks(),
+        _ => true,
+    }
+}
+
+fn command(operation: c_int) -> c_int {
+    operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME)
+}
+
+/// # Safety
+/// As for `futex`, which must have found that the call concerns tasks.
+#[inline(never)]
+unsafe extern "C" fn among_tasks(
+    number: c_long,
+    address: usize,
+    operation: c_int,
+    value: u32,
+    timeout: *const timespec,
+    other: usize,
+    bits: c_int,
+) -> c_long {
+    // SAFETY: the call is passed on as it came.
+    let kernel = || unsafe { next()(number, address, operation, value, timeout, other, bits) };
+    let Some(table) = Table::get() else { return kernel() };
+    let bucket = table.bucket(address);
+    let in_real_time = operation & FUTEX_CLOCK_REALTIME != 0;
+    match command(operation) {
+        command @ (libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET) => {
+            let clock = if in_real_time { libc::CLOCK_REALTIME } else { libc::CLOCK_MONOTONIC };
+            let absolute = (command == libc::FUTEX_WAIT_BITSET).then_some(clock);
+            let is_plain = if absolute.is_some() { bits == FUTEX_BITSET_MATCH_ANY } else { !in_real_time };
+            // SAFETY: the caller's promise.
+            let (word, timeout) = unsafe { (AtomicU32::from_ptr(address as _), timeout.as_ref()) };
+            if is_plain
+                && let Some(timeout) = Timeout::of(timeout, absolute)
+                && let Some(result) = park(table, word, value, timeout)
+            {
+                return result;
+            }
+            bucket.note_thread();
+            kernel()
+        }
         libc::FUTEX_WAKE_BITSET if bits == 0 => kernel(),
-        libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET if clock == libc::CLOCK_MONOTONIC => {
+        libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET if !in_real_time => {
             let count = (value as c_int).max(1) as usize;
             bucket.wake(count, || kernel().max(0) as usize, || wake_tasks(table, address, count)) as c_long
         }
         // Tasks cannot be moved to the other futex, so they are all woken, to find their own way.
         libc::FUTEX_REQUEUE | libc::FUTEX_CMP_REQUEUE | libc::FUTEX_WAKE_OP => {
             let result = kernel();
-            for address in [address, other & !3] {
-                table.bucket(address).wake(usize::MAX, || 0, || wake_tasks(table, address, usize::MAX));
-            }
+            let waited_on =
+                [address, other & !3].into_iter().filter(|&address| table.bucket(address).has_tasks());
+            waited_on.for_each(|address| _ = wake_tasks(table, address, usize::MAX));
             result
         }
         _ => kernel(),

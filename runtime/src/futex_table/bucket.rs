@@ -2,7 +2,7 @@
 //!
 //! | A waiter | A waker |
 //! |---|---|
-//! | 1. joins the bucket, or counts itself among its `threads` | 1. changes the word |
+//! | 1. joins the bucket, or marks it as one that threads use | 1. changes the word |
 //! | 2. fences | 2. fences |
 //! | 3. reads the word, and waits if it is unchanged | 3. looks at the bucket, and wakes whom it finds |
 //!
@@ -15,7 +15,7 @@
 //!         [a2]-[a3]
 //! ```
 
-use crate::sys::facade::{AtomicBool, AtomicU32, fence};
+use crate::sys::facade::{AtomicBool, fence};
 use crate::sys::{Defer, Lock};
 use std::cell::Cell;
 use std::ptr;
@@ -27,8 +27,9 @@ use std::task::Waker;
 pub(crate) struct Bucket {
     /// Whether the chain has any entry. Written only under its lock.
     occupied: AtomicBool,
-    /// Threads that wait in the kernel.
-    threads: AtomicU32,
+    /// Whether a thread has ever waited in the kernel for one of its addresses. That is never taken back,
+    /// so a thread has nothing to do after its wait, and it costs a wake no more than a system call.
+    has_threads: AtomicBool,
     chain: Lock<Link>,
 }
 
@@ -66,14 +67,20 @@ impl Bucket {
         woken
     }
 
-    /// Runs `wait`, in which a thread waits in the kernel.
-    #[inline]
-    pub(crate) fn in_kernel<R>(&self, wait: impl FnOnce() -> R) -> R {
-        // It does for the fence that pairs with `wake`'s, with the kernel's own before it reads the word.
-        self.threads.fetch_add(1, SeqCst);
-        let result = wait();
-        self.threads.fetch_sub(1, Relaxed);
-        result
+    /// For a thread that is about to wait in the kernel, which fences before it reads the word.
+    #[inline(always)]
+    pub(crate) fn note_thread(&self) {
+        if !self.has_threads.load(Relaxed) {
+            self.has_threads.store(true, Relaxed);
+        }
+    }
+
+    /// A waker's look. If it finds no task, the wake is the kernel's alone. Otherwise `wake` follows.
+    #[inline(always)]
+    pub(crate) fn has_tasks(&self) -> bool {
+        // Pairs with the fence in `add`, and with the kernel's after `note_thread`.
+        fence(SeqCst);
+        self.occupied.load(Relaxed)
     }
 
     /// Wakes `count` waiters, as `threads` and `tasks` do for each kind, and returns how many it did.
@@ -87,15 +94,10 @@ impl Bucket {
         threads: impl Fn() -> usize,
         tasks: impl FnOnce() -> usize,
     ) -> usize {
-        // Pairs with the fence in `add`, and with `in_kernel`.
-        fence(SeqCst);
-        if !self.occupied.load(Relaxed) {
-            return threads();
-        }
-        let counted = (self.threads.load(Relaxed) > 0).then(&threads);
+        let marked = self.has_threads.load(Relaxed).then(&threads);
         let woken = tasks();
-        // A thread that came before the table, or through another library, is not counted.
-        let in_kernel = counted.unwrap_or_else(|| if woken < count { threads() } else { 0 });
+        // A thread that came before the table, or through another library, has left no mark.
+        let in_kernel = marked.unwrap_or_else(|| if woken < count { threads() } else { 0 });
         count.min(woken + in_kernel)
     }
 
@@ -133,7 +135,7 @@ impl Bucket {
         ring.0.set(next);
         self.occupied.store(true, Relaxed);
         drop(chain);
-        // Pairs with the fence in `wake`.
+        // Pairs with the fence in `has_tasks`.
         fence(SeqCst);
     }
 

@@ -38,18 +38,17 @@ impl Futex {
     }
 
     fn wait_as_thread(&self, expected: u32) {
-        self.bucket.in_kernel(|| {
-            let mut kernel = self.kernel.lock().unwrap();
-            // The kernel's own, before it reads the word.
-            fence(SeqCst);
-            if self.word.load(Relaxed) == expected {
-                kernel.0 += 1;
-                while kernel.1 == 0 {
-                    kernel = self.sleepers.wait(kernel).unwrap();
-                }
-                kernel.1 -= 1;
+        self.bucket.note_thread();
+        let mut kernel = self.kernel.lock().unwrap();
+        // The kernel's own, before it reads the word.
+        fence(SeqCst);
+        if self.word.load(Relaxed) == expected {
+            kernel.0 += 1;
+            while kernel.1 == 0 {
+                kernel = self.sleepers.wait(kernel).unwrap();
             }
-        });
+            kernel.1 -= 1;
+        }
     }
 
     fn wake(&self, count: usize) -> usize {
@@ -60,6 +59,9 @@ impl Futex {
             self.sleepers.notify_all();
             woken
         };
+        if !self.bucket.has_tasks() {
+            return threads();
+        }
         self.bucket.wake(count, threads, || self.bucket.wake_tasks(ADDRESS, count))
     }
 

@@ -128,7 +128,7 @@ impl Builder {
     }
 
     /// Prints a line of [`Stats`](crate::Stats) to standard error at this interval; zero is never. The
-    /// default is `GREENROOM_SCHEDTRACE`: milliseconds, or `on` (also `1`) for every second.
+    /// default is `GREENROOM_SCHEDTRACE`: milliseconds, or `on` for every second.
     pub fn sched_trace(self, interval: Duration) -> Self {
         Self { sched_trace: Some(interval), ..self }
     }

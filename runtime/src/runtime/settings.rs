@@ -85,7 +85,7 @@ pub(super) fn switch(variable: &str) -> io::Result<bool> {
 pub(super) fn interval(variable: &str) -> io::Result<Duration> {
     let text = text(variable).unwrap_or_default();
     let switched = parse_switch(&text).map(|on| if on { DEFAULT_INTERVAL } else { Duration::ZERO });
-    switched.or_else(|| parse_interval(&text.to_lowercase())).ok_or_else(|| {
+    parse_interval(&text.to_lowercase()).or(switched).ok_or_else(|| {
         invalid(variable, &text, "on, off, a whole number of milliseconds, or such as 500ms or 2s")
     })
 }

@@ -108,7 +108,7 @@ impl Recruiter {
         while let Some(processor) = { wanted.lock().pop() } {
             scheduler.start_wanted(processor);
         }
-        while scheduler.back_calls() > arriving.load(SeqCst) && arriving.load(SeqCst) < MAX_ARRIVING {
+        while scheduler.back_calls() {
             if self.retry_at.is_some_and(|time| now < time) || !scheduler.threads.reserve(Role::Worker) {
                 return Some(now + RETRY);
             }
@@ -123,13 +123,14 @@ impl Recruiter {
 }
 
 impl Scheduler {
-    /// Admits the calls that there are workers for. Returns how many more workers the rest could use.
-    fn back_calls(&self) -> usize {
+    /// Admits the calls that there are workers for. Returns whether to start another for the rest.
+    fn back_calls(&self) -> bool {
         if self.is_thread_per_task() {
-            return 0;
+            return false;
         }
-        let arrived = self.threads.census().workers.saturating_sub(self.recruits.arriving.load(SeqCst));
-        self.admission
-            .back_with(arrived.saturating_sub(self.processors.len()), self.threads.refused_at().is_some())
+        let arriving = self.recruits.arriving.load(SeqCst);
+        let spare = self.threads.census().workers.saturating_sub(arriving + self.processors.len());
+        let lacking = self.admission.back_with(spare, self.threads.refused_at().is_some());
+        arriving < lacking.min(MAX_ARRIVING)
     }
 }

@@ -6,6 +6,6 @@ pub(crate) use super::lock::{Lock, LockGuard};
 pub(crate) use crossbeam_deque::Injector;
 pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::atomic::{
-    AtomicBool, AtomicU8, AtomicU32, AtomicU32 as FutexWord, AtomicU64, AtomicUsize, fence,
+    AtomicBool, AtomicU8, AtomicU32 as FutexWord, AtomicU64, AtomicUsize, fence,
 };
 pub(crate) use std::thread_local;

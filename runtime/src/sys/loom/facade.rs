@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{self, *};
 use std::time::Duration;
 
 pub(crate) use loom::hint::spin_loop;
-pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
+pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU64, fence};
 pub(crate) use loom::thread_local;
 
 /// Loom's atomics have no `const fn new`, so these are made at first use. Loom reports a race unless
