@@ -21,6 +21,10 @@ extern "C" fn getaddrinfo(_: *const c_char, _: *const c_char, _: *const c_void, 
     libc::EAI_NONAME
 }
 
+/// In a static program, the C library's would bring its `getaddrinfo` along.
+#[unsafe(no_mangle)]
+extern "C" fn freeaddrinfo(_: *mut c_void) {}
+
 fn look_up() -> Option<Cancelled> {
     Cancelled::of(&"hangs.invalid:80".to_socket_addrs().unwrap_err())
 }
