@@ -49,8 +49,9 @@ fn acquire_contended(held: &AtomicBool) {
             // Staying away lets the holder's core do a run of operations on a warm cache line.
             0..8 => (0..32 << attempt.min(2)).for_each(|_| spin_loop()),
             8..64 => thread::yield_now(),
-            // Yielding does not help a holder of lower priority.
-            _ => thread::sleep(Duration::from_micros(50)),
+            // Yielding does not help a holder of lower priority. The naps grow, or hundreds of waiters would
+            // keep the cores from the holder.
+            _ => thread::sleep(Duration::from_micros(50 << ((attempt - 64) / 2).min(8))),
         }
         if !held.load(Relaxed) && !held.swap(true, Acquire) {
             return;
