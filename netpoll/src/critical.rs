@@ -1,11 +1,10 @@
 //! Marks the code that must not be suspended: whatever holds one of this crate's locks, or the runtime's.
 //!
 //! A runtime that turns futex waits into parks asks here first. Marked code reaches a futex through
-//! this crate's mutexes, an allocator's, or a signal handler.
+//! this crate's mutexes or an allocator's. A signal handler cannot rely on the mark, which the compiler may move.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
@@ -20,8 +19,6 @@ impl Critical {
     #[inline(always)]
     pub fn enter() -> Self {
         DEPTH.set(DEPTH.get().wrapping_add(1));
-        // These two fences pair with a signal handler on this thread.
-        compiler_fence(SeqCst);
         Self(PhantomData)
     }
 
@@ -35,7 +32,6 @@ impl Critical {
 impl Drop for Critical {
     #[inline(always)]
     fn drop(&mut self) {
-        compiler_fence(SeqCst);
         DEPTH.set(DEPTH.get().wrapping_sub(1));
     }
 }

@@ -29,16 +29,20 @@ impl<T> Lock<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> LockGuard<'_, T> {
-        let _critical = Critical::enter();
         if self.held.swap(true, Acquire) {
             acquire_contended(&self.held);
         }
-        LockGuard { lock: self, borrow: PhantomData, _critical }
+        self.guard()
     }
 
     pub(crate) fn try_lock(&self) -> Option<LockGuard<'_, T>> {
-        let _critical = Critical::enter();
-        (!self.held.swap(true, Acquire)).then(|| LockGuard { lock: self, borrow: PhantomData, _critical })
+        (!self.held.swap(true, Acquire)).then(|| self.guard())
+    }
+
+    /// The caller has set `held`.
+    #[inline]
+    fn guard(&self) -> LockGuard<'_, T> {
+        LockGuard { borrow: PhantomData, _critical: Critical::enter(), held: Held(self) }
     }
 }
 
@@ -60,10 +64,13 @@ fn acquire_contended(held: &AtomicBool) {
 }
 
 pub(crate) struct LockGuard<'a, T> {
-    lock: &'a Lock<T>,
     borrow: PhantomData<&'a mut T>,
+    /// Begins and ends inside the lock, so that the compiler can leave it out of a section that calls nothing.
     _critical: Critical,
+    held: Held<'a, T>,
 }
+
+struct Held<'a, T>(&'a Lock<T>);
 
 impl<T> Deref for LockGuard<'_, T> {
     type Target = T;
@@ -71,7 +78,7 @@ impl<T> Deref for LockGuard<'_, T> {
     #[inline]
     fn deref(&self) -> &T {
         // SAFETY: the guard holds the lock.
-        unsafe { &*self.lock.value.get() }
+        unsafe { &*self.held.0.value.get() }
     }
 }
 
@@ -79,13 +86,13 @@ impl<T> DerefMut for LockGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the guard holds the lock.
-        unsafe { &mut *self.lock.value.get() }
+        unsafe { &mut *self.held.0.value.get() }
     }
 }
 
-impl<T> Drop for LockGuard<'_, T> {
+impl<T> Drop for Held<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.lock.held.store(false, Release);
+        self.0.held.store(false, Release);
     }
 }
