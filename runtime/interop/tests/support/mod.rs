@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "each test program uses a different part")]
 
-#[path = "../../../runtime/tests/support/mod.rs"]
+#[path = "../../../tests/support/mod.rs"]
 mod common;
 
 pub use common::*;

@@ -37,7 +37,7 @@ fn update(change: impl FnOnce(&mut Round)) {
 
 pub fn start(patience: Duration) {
     panic::set_hook(Box::new(|panic| {
-        let is_ours = panic.location().is_some_and(|site| site.file().starts_with("stress/"));
+        let is_ours = panic.location().is_some_and(|site| site.file().starts_with("runtime/stress/"));
         let is_excused = is_ours && round().as_ref().is_some_and(|round| round.acts_may_fail);
         if !is_excused && !panic.payload().is::<Planned>() {
             fail(format_args!("{panic}"));

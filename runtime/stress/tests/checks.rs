@@ -32,6 +32,6 @@ fn each_sabotage_is_caught_by_its_own_check() {
     for (run, (sabotage, _, expected)) in runs.into_iter().zip(cases) {
         let report = run.join().unwrap();
         assert!(report.contains(expected), "{sabotage}: {report}");
-        assert!(sabotage != "wake-up" || report.contains("stress/src/round.rs"), "no dump: {report}");
+        assert!(sabotage != "wake-up" || report.contains("runtime/stress/src/round.rs"), "no dump: {report}");
     }
 }

@@ -4,5 +4,5 @@ pub mod allocating;
 mod plugin;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/libraries.md")]
+#[doc = include_str!("../../../docs/libraries.md")]
 struct Manual;
