@@ -1,6 +1,6 @@
 //! Files, with the API of [`std::fs`].
 //!
-//! epoll cannot watch a regular file, so each call runs in place as [`blocking()`]
+//! epoll cannot watch a regular file, so each call runs in place as [`blocking()`](crate::blocking())
 //! does. One that is served from the page cache changes no thread; a slow one hands off its
 //! processor. File calls are admitted apart from other blocking calls, and are not cancellable.
 //!
@@ -28,18 +28,10 @@ pub use options::{DirBuilder, OpenOptions};
 pub use std::fs::{FileTimes, FileType, Metadata, Permissions, TryLockError};
 pub use whole::{read, read_to_string, write};
 
-use crate::blocking;
-use crate::scheduler::{Kind, Pace};
-use std::io;
-use std::panic::Location;
-use std::path::{Path, PathBuf};
+pub(crate) use crate::io::file_call as call;
 
-/// Runs a file system call, expecting it to be as quick as the last from the same place.
-#[inline]
-#[track_caller]
-pub(crate) fn call<R>(f: impl FnOnce() -> R) -> R {
-    blocking::call(Kind::File, Pace::of(Location::caller()), f)
-}
+use std::io;
+use std::path::{Path, PathBuf};
 
 /// Functions that are those of `$module`, run as file calls.
 macro_rules! functions {

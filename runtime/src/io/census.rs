@@ -1,6 +1,6 @@
 //! What holds the process's descriptors.
 
-use super::Origin;
+use super::{Origin, file_call};
 use crate::sys::{census, descriptor, limits};
 use socket2::{Protocol, SockAddr, SockRef};
 use std::collections::{BTreeMap, HashSet};
@@ -77,7 +77,7 @@ pub enum DescriptorKind {
 pub fn open_descriptors() -> OpenDescriptors {
     let libc::rlimit { rlim_cur: limit, rlim_max: hard_limit } = limits::descriptor_limits();
     let mut found = Vec::new();
-    crate::fs::call(|| census::for_each_open(hard_limit, |fd| found.extend(examine(fd))));
+    file_call(|| census::for_each_open(hard_limit, |fd| found.extend(examine(fd))));
 
     let is_listener = |found: &&Found| found.group.kind == DescriptorKind::TcpListener;
     let ports: HashSet<u16> =

@@ -3,6 +3,7 @@
 mod census;
 mod duplex;
 mod evented;
+mod file_call;
 mod input;
 pub(crate) mod macros;
 mod origin;
@@ -25,6 +26,7 @@ pub use watch::readable;
 
 pub(crate) use duplex::both;
 pub(crate) use evented::Evented;
+pub(crate) use file_call::file_call;
 pub(crate) use origin::{Origin, Site};
 pub(crate) use patience::{Patience, can_only_block, retry_with_pauses, would_block};
 pub(crate) use sharing::Assurance;

@@ -3,8 +3,7 @@
 //! An end of a pipe is often shared with a child, which would see `O_NONBLOCK` too. So each call asks
 //! not to block, where the kernel allows that.
 
-use super::{Assurance, Evented, Patience, Site};
-use crate::fs;
+use super::{Assurance, Evented, Patience, Site, file_call};
 use crate::sys::descriptor::{self, HERE};
 use greenroom_netpoll::Direction;
 use std::io::{self, IoSlice, IoSliceMut, Read};
@@ -56,14 +55,14 @@ impl<T: AsFd> End<T> {
                 outcome if !is_refused(&outcome) => outcome,
                 _ if descriptor::has_paced_reads(io.as_fd()) => {
                     self.0.expose();
-                    fs::call(|| read(0))
+                    file_call(|| read(0))
                 }
                 _ => self.0.sharing.without_blocking(
                     io.as_fd(),
                     Direction::Read,
                     |assurance| match assurance {
                         Assurance::NonBlocking => read(0),
-                        Assurance::Ready => fs::call(|| read(0)),
+                        Assurance::Ready => file_call(|| read(0)),
                     },
                 ),
             }
@@ -80,7 +79,7 @@ impl<T: AsFd> End<T> {
                     Assurance::Ready => {
                         let bytes = rest.iter().flat_map(|buffer| buffer.iter().copied());
                         let bytes = Vec::from_iter(bytes.take(libc::PIPE_BUF));
-                        fs::call(|| descriptor::write(fd, &[IoSlice::new(&bytes)], 0))
+                        file_call(|| descriptor::write(fd, &[IoSlice::new(&bytes)], 0))
                     }
                 }),
             }
