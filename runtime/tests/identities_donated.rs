@@ -1,9 +1,9 @@
 //! The identity tests again, where identities cannot be copied and each comes from a real thread.
 
-#[path = "identities.rs"]
+#[path = "platform/identities.rs"]
 mod identities;
+mod support;
 
-use identities::support;
 use std::cell::Cell;
 
 /// A copy keeps only a page's alignment, so this rules copying out for the whole program.

@@ -1,4 +1,4 @@
-//! Shuts a runtime down under parked tasks. `panics.rs` builds this with `panic=abort`, where the
+//! Shuts a runtime down under parked tasks. `tasks/panics.rs` builds this with `panic=abort`, where the
 //! tasks that do not obey the cancel cannot be unwound, and so are leaked and counted.
 
 use greenroom::task::{self, ShutDown};
