@@ -35,8 +35,8 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: PerWorker<Counting> = PerWorker(Counting);
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn an_inlined_allocator_sees_the_thread_locals_of_the_os_thread_alone() {
-    support::only_with_identities!();
     let task = |index| {
         CALLS.set(index);
         for _ in 0..3 {

@@ -15,8 +15,8 @@ thread_local! {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_thread_local_aligned_above_a_page_is_aligned_in_every_task() {
-    support::only_with_identities!();
     let runtime = greenroom::Runtime::builder().processors(1).build().unwrap();
     let address = || {
         greenroom::sleep(std::time::Duration::from_millis(5));

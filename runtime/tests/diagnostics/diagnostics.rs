@@ -87,8 +87,8 @@ fn a_dump_says_what_each_task_waits_for() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_backtrace_has_the_tasks_own_frames_and_alike_tasks_are_grouped() {
-    support::only_with_identities!();
     #[inline(never)]
     fn serve_connection(mut stream: TcpStream) {
         let mut byte = [0];
@@ -125,8 +125,8 @@ fn a_backtrace_has_the_tasks_own_frames_and_alike_tasks_are_grouped() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_dump_shows_tasks_that_hold_threads_or_have_not_started() {
-    support::only_with_identities!();
     bounded(|| {
         let runtime = Runtime::builder().processors(1).max_threads(7).on_stall(|_| ()).build().unwrap();
         let (release, released) = mpsc::channel::<()>();
@@ -152,8 +152,8 @@ fn a_dump_shows_tasks_that_hold_threads_or_have_not_started() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn dumps_lose_no_wake_up() {
-    support::only_with_identities!();
     bounded(|| {
         let (runtime, stop) = (runtime(2), Arc::new(AtomicBool::new(false)));
         let pair = |_| {
@@ -220,8 +220,8 @@ fn a_panic_names_its_task_and_spawn_site() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn unannounced_blocking_and_computing_are_counted_by_spawn_site() {
-    support::only_with_identities!();
     in_task(1, || {
         static STOP: AtomicBool = AtomicBool::new(false);
         let counts = |site| {
@@ -288,8 +288,8 @@ fn a_bad_diagnostic_setting_is_named() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn the_histogram_shows_a_woken_task_that_was_kept_waiting() {
-    support::only_with_identities!();
     in_task(1, || {
         let before = greenroom::stats();
         (0..10).for_each(|_| greenroom::sleep(millis(1)));
@@ -352,8 +352,8 @@ fn check_timeline(text: &str) {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_timeline_has_every_kind_of_event_and_names_stay_text() {
-    support::only_with_identities!();
     isolated(|| {
         let file = tempfile::NamedTempFile::new().unwrap();
         for _ in 0..2 {
@@ -367,8 +367,8 @@ fn a_timeline_has_every_kind_of_event_and_names_stay_text() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn the_environment_starts_a_timeline_that_is_complete_at_exit() {
-    support::only_with_identities!();
     let file = tempfile::NamedTempFile::new().unwrap();
     let Some(output) = child_output(|command| _ = command.env("GREENROOM_TRACE", file.path()), eventful_work)
     else {
@@ -379,8 +379,8 @@ fn the_environment_starts_a_timeline_that_is_complete_at_exit() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_timeline_that_cannot_be_written_in_time_drops_events_in_bounded_memory() {
-    support::only_with_identities!();
     isolated(|| {
         let (mut reader, writer) = std::io::pipe().unwrap();
         let timeline =

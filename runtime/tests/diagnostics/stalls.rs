@@ -142,8 +142,8 @@ fn waits_that_can_still_end_are_never_reported() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_full_cap_is_reported_once_with_the_tasks_that_fill_it() {
-    support::only_with_identities!();
     for (kind, state, cure) in [
         (StallKind::NoThreadToRunOn, TaskState::Unannounced, "greenroom::blocking"),
         (StallKind::BlockingCallsStuck, TaskState::Blocking, "raise max_threads"),
@@ -171,8 +171,8 @@ fn a_full_cap_is_reported_once_with_the_tasks_that_fill_it() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_full_cap_that_makes_progress_is_not_reported() {
-    support::only_with_identities!();
     let (runtime, stalls) = watched(Runtime::builder().processors(1).max_threads(7));
     let tasks: Vec<_> = (0..100).map(|_| runtime.spawn(|| thread::sleep(millis(100)))).collect();
     bounded(|| tasks.into_iter().for_each(|task| task.join().unwrap()));

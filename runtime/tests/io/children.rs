@@ -17,8 +17,8 @@ fn has_children() -> bool {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn five_hundred_running_children_hold_no_threads() {
-    support::only_with_identities!();
     isolated(|| {
         let before = process_status("Threads");
         let runtime = Runtime::builder().processors(2).thread_keep_alive(millis(20)).build().unwrap();

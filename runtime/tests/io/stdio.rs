@@ -138,8 +138,8 @@ fn being_killed_while_using_the_streams_leaves_their_flags_alone() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn readers_of_stdin_take_whole_lines_and_hold_no_thread() {
-    support::only_with_identities!();
     isolated(|| {
         let (input, mut feed) = io::pipe().unwrap();
         install(&input, 0);
@@ -161,8 +161,8 @@ fn readers_of_stdin_take_whole_lines_and_hold_no_thread() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_lock_held_across_parks_keeps_out_contenders_and_wedges_nothing() {
-    support::only_with_identities!();
     let output = child_output(
         |_| (),
         || {
@@ -191,8 +191,8 @@ fn a_lock_held_across_parks_keeps_out_contenders_and_wedges_nothing() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_stalled_reader_of_stderr_costs_one_thread_and_splits_no_line() {
-    support::only_with_identities!();
     isolated(|| {
         let (reader, writer) = io::pipe().unwrap();
         let original: OwnedFd = std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned().unwrap();

@@ -311,15 +311,15 @@ mod without_wrfsbase {
     }
 
     #[test]
+    #[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
     fn tasks_keep_their_identities() {
-        support::only_with_identities!();
         isolated(keep_thread_locals_across_parks);
     }
 
     /// Shows that the test above takes the other path.
     #[test]
+    #[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
     fn the_swap_goes_through_the_kernel() {
-        support::only_with_identities!();
         const ARCH_SET_FS: u32 = 0x1002;
         let forbidding_the_call = || {
             filter_call(libc::SYS_arch_prctl, 0, ARCH_SET_FS, libc::SECCOMP_RET_KILL_PROCESS);

@@ -67,8 +67,8 @@ fn amid_churn(action: impl Fn(usize) + Send + Sync) {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn thread_locals_move_with_their_task() {
-    support::only_with_identities!();
     in_a_crowd(|number| {
         NUMBER.set(number);
         let shared = SHARED.with(Rc::clone);
@@ -85,8 +85,8 @@ fn thread_locals_move_with_their_task() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_scoped_thread_local_is_seen_by_its_own_task_alone() {
-    support::only_with_identities!();
     in_a_crowd(|number| {
         assert!(!SCOPED.is_set());
         SCOPED.set(&number.to_string(), || {
@@ -97,8 +97,8 @@ fn a_scoped_thread_local_is_seen_by_its_own_task_alone() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn errno_survives_every_kind_of_wait() {
-    support::only_with_identities!();
     in_a_crowd(|number| {
         let code = 1000 + number as c_int;
         // SAFETY: this is the caller's own `errno`.
@@ -112,8 +112,8 @@ fn errno_survives_every_kind_of_wait() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_task_is_the_same_thread_throughout() {
-    support::only_with_identities!();
     in_a_crowd(|_| {
         // SAFETY: the call has no preconditions.
         let identity = || (thread::current().id(), unsafe { libc::pthread_self() });
@@ -135,8 +135,8 @@ fn tasks_under_way_are_different_threads() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_destructor_that_parks_during_a_panic_is_alone_in_panicking() {
-    support::only_with_identities!();
     struct Slow;
     impl Drop for Slow {
         fn drop(&mut self) {
@@ -184,8 +184,8 @@ fn stds_park_and_threads_work_from_a_task() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn thread_local_destructors_run_once_when_identities_retire() {
-    support::only_with_identities!();
     isolated(|| {
         let (others, runtime, drops) = (threads(), thrifty_runtime(2), Drops::default());
         let source = drops.clone();
@@ -226,8 +226,8 @@ fn a_thread_local_destructor_may_block_and_use_the_runtime() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn as_os_thread_is_the_thread_that_the_kernel_knows() {
-    support::only_with_identities!();
     /// Whether glibc's idea of the caller's stack holds the caller's frame.
     fn stack_is_as_described() -> Result<bool, c_int> {
         let (mut bottom, mut size) = (std::ptr::null_mut(), 0);
@@ -269,8 +269,8 @@ fn setuid_returns_while_identities_come_and_go() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_library_that_is_loaded_later_has_its_own_thread_locals_in_every_task() {
-    support::only_with_identities!();
     isolated(|| {
         let directory = tempfile::tempdir().unwrap();
         let (source, library) = (directory.path().join("count.c"), directory.path().join("count.so"));

@@ -120,8 +120,8 @@ fn another_fault_in_a_task_is_not_called_an_overflow() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn when_threads_are_refused_work_goes_on_and_growth_resumes_later() {
-    support::only_with_identities!();
     let stderr = isolated(|| {
         let (runtime, latch) = (runtime(2), Latch::default());
         unpark_all(park_many(&runtime, 40));
@@ -142,8 +142,8 @@ fn when_threads_are_refused_work_goes_on_and_growth_resumes_later() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn when_the_os_allows_fewer_threads_than_the_cap_the_processors_keep_theirs() {
-    support::only_with_identities!();
     let stderr = isolated(|| {
         // Root is exempt from the limit, which counts all of a user's threads.
         // SAFETY: the calls take no pointers.
@@ -169,8 +169,8 @@ fn when_the_os_allows_fewer_threads_than_the_cap_the_processors_keep_theirs() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn when_stacks_are_refused_tasks_wait_for_one_and_growth_resumes_later() {
-    support::only_with_identities!();
     let stderr = isolated(|| {
         let runtime = runtime(2);
         assert_serves(&runtime);
@@ -188,8 +188,8 @@ fn when_stacks_are_refused_tasks_wait_for_one_and_growth_resumes_later() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn on_an_older_kernel_the_limit_on_mappings_is_named_and_loses_no_task() {
-    support::only_with_identities!();
     let setting = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
     let mappings: usize = setting.trim().parse().unwrap();
     // Some distributions raise the limit beyond what a test should fill.
@@ -252,8 +252,8 @@ fn raise_descriptor_limit_lifts_the_soft_limit() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_monitor_whose_stderr_is_full_still_hands_off() {
-    support::only_with_identities!();
     isolated(|| {
         let (_unread, mut full) = std::io::pipe().unwrap();
         let saved = std::io::stderr().as_fd().try_clone_to_owned().unwrap();

@@ -8,8 +8,9 @@ use std::os::unix::process::ExitStatusExt;
 use support::*;
 
 #[test]
+#[ignore = "needs .ci/matrix to name a platform"]
 fn a_child_process_is_on_the_platform_that_the_matrix_names() {
-    let Ok(expected) = env::var("GREENROOM_TEST_PLATFORM") else { return };
+    let expected = env::var("GREENROOM_TEST_PLATFORM").expect("GREENROOM_TEST_PLATFORM names no platform");
     isolated(|| {
         let tasks = if runtime(1).stats().thread_per_task { "threads" } else { "identities" };
         assert_eq!(format!("{}, {tasks}", platform::name()), expected);
@@ -18,6 +19,11 @@ fn a_child_process_is_on_the_platform_that_the_matrix_names() {
 
 #[test]
 fn identities_are_used_where_supported_and_their_absence_is_said_once() {
+    assert_eq!(
+        cfg!(thread_per_task),
+        platform::has_thread_per_task(),
+        "build the tests with `--cfg thread_per_task` if and only if tasks get threads; see docs/platforms.md"
+    );
     let supported = platform::supports_identities();
     let Some(stderr) = isolated(|| {
         for _ in 0..2 {

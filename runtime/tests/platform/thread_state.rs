@@ -92,8 +92,8 @@ fn a_change_stays_with_the_task_that_made_it() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_change_that_is_undone_costs_no_thread() {
-    support::only_with_identities!();
     let runtime = runtime(1);
     let tasks = spawn_many(&runtime, 100, |_| {
         mask_signal(libc::SIG_BLOCK);
@@ -129,8 +129,8 @@ fn wakes_that_race_a_change_and_its_undoing_run_the_task_once() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn workers_do_not_take_after_a_host_thread_or_a_blocking_call_that_needs_them() {
-    support::only_with_identities!();
     isolated(|| {
         let (usual, runtime) = (state(), runtime(2));
         let change_and_spawn = || {
@@ -143,8 +143,8 @@ fn workers_do_not_take_after_a_host_thread_or_a_blocking_call_that_needs_them() 
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn the_default_runtime_does_not_take_after_the_thread_that_first_needs_it() {
-    support::only_with_identities!();
     isolated(|| {
         let usual = state();
         // Only a privileged process can get its priority back.

@@ -89,6 +89,7 @@ fn switch_every_way() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn every_instruction_of_a_switch_unwinds_to_the_root() {
     /// The trap flag belongs to the thread, so it stays set through switches.
     #[unsafe(naked)]
@@ -105,7 +106,6 @@ fn every_instruction_of_a_switch_unwinds_to_the_root() {
         )
     }
 
-    support::only_with_identities!();
     support::isolated(|| {
         profile(libc::SIGTRAP, |_| {
             start_stepping();
@@ -115,8 +115,8 @@ fn every_instruction_of_a_switch_unwinds_to_the_root() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn samples_taken_at_any_time_unwind_to_the_root() {
-    support::only_with_identities!();
     // An emulator otherwise delivers signals only at branches.
     let step_singly = |command: &mut std::process::Command| _ = command.env("QEMU_SINGLESTEP", "1");
     let output = support::child_output(step_singly, || {

@@ -103,8 +103,8 @@ fn flood(kind: &Kind, meanwhile: impl FnOnce()) {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_flood_of_one_kind_delays_no_other_and_shows_in_its_own_figures() {
-    support::only_with_identities!();
     for (index, flooded) in KINDS.iter().enumerate() {
         capped(move || {
             flood(flooded, || {
@@ -119,8 +119,8 @@ fn a_flood_of_one_kind_delays_no_other_and_shows_in_its_own_figures() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn slow_look_ups_delay_no_numeric_address_and_their_queue_obeys_deadlines() {
-    support::only_with_identities!();
     capped(|| {
         flood(&KINDS[2], || {
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -134,14 +134,14 @@ fn slow_look_ups_delay_no_numeric_address_and_their_queue_obeys_deadlines() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn compute_runs_one_call_for_each_processor() {
-    support::only_with_identities!();
     capped(|| flood(&KINDS[3], || assert_eq!(stats().compute.running, 2)));
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn those_who_wait_for_a_file_lock_leave_room_for_its_holder() {
-    support::only_with_identities!();
     capped(|| {
         let file = tempfile::NamedTempFile::new().unwrap();
         let holder = fs::File::open(&file).unwrap();

@@ -36,8 +36,8 @@ fn assert_reads_a_file(runtime: &Runtime) {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn twenty_thousand_calls_finish_under_the_cap() {
-    support::only_with_identities!();
     isolated(|| {
         let (others, runtime) = (threads(), capped());
         let tasks = spawn_many(&runtime, 20_000, |_| blocking(|| thread::sleep(millis(1) / 10)));
@@ -48,8 +48,8 @@ fn twenty_thousand_calls_finish_under_the_cap() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn the_cap_holds_while_unannounced_blockers_come_and_go() {
-    support::only_with_identities!();
     isolated(|| {
         let (others, runtime) = (threads(), capped());
         for _ in 0..15 {
@@ -62,8 +62,8 @@ fn the_cap_holds_while_unannounced_blockers_come_and_go() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_cap_full_of_pipe_reads_leaves_room_for_the_task_that_writes() {
-    support::only_with_identities!();
     isolated(|| {
         let (others, runtime) = (threads(), capped());
         let (reader, mut writer) = io::pipe().unwrap();
@@ -100,8 +100,8 @@ fn queued_calls_are_admitted_in_order_of_arrival() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn nested_calls_need_no_second_permit_under_the_smallest_cap() {
-    support::only_with_identities!();
     bounded(|| {
         let runtime = Runtime::builder().max_threads(7).processors(1).build().unwrap();
         let tasks = spawn_many(&runtime, 20, |n| blocking(|| blocking(|| compute(|| blocking(|| n)))));
@@ -123,8 +123,8 @@ fn compute_runs_one_call_for_each_processor() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_file_read_does_not_wait_for_floods_of_look_ups_and_other_calls() {
-    support::only_with_identities!();
     bounded(|| {
         let runtime = capped();
         let lookups = spawn_many(&runtime, 2 * CAP, |_| "slow.invalid:80".to_socket_addrs().is_err());
@@ -143,8 +143,8 @@ fn a_file_read_does_not_wait_for_floods_of_look_ups_and_other_calls() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn slow_file_reads_hand_off_and_starve_no_other_call() {
-    support::only_with_identities!();
     bounded(|| {
         // Reads of a pipe park. Those of an eventfd that is taken for a file block, as a slow disk's do.
         // SAFETY: the call takes no pointers, and nothing else owns its result.

@@ -150,8 +150,8 @@ fn spare_threads_leave_and_a_burst_that_races_with_them_completes() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn spare_threads_are_used_again_within_the_keep_alive() {
-    support::only_with_identities!();
     isolated(|| {
         let others = threads();
         let runtime =

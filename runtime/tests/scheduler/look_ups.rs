@@ -55,8 +55,8 @@ fn a_cancel_ends_a_look_up_that_hangs() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn abandoned_look_ups_stay_under_their_limit_and_the_queued_ones_are_never_made() {
-    support::only_with_identities!();
     isolated(|| {
         Runtime::builder().processors(1).max_lookups(2).build().unwrap().block_on(|| {
             let gate = GATE.write();

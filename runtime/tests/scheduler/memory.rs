@@ -65,8 +65,8 @@ fn spawn_without_waiting(count: usize) {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn parked_tasks_are_small_and_their_memory_comes_back() {
-    support::only_with_identities!();
     show(isolated(|| park_and_release(10_000, BUDGETS[0])));
 }
 
@@ -86,14 +86,14 @@ fn park_after_heavy_work((stack_size, budget): (usize, usize)) {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_parked_task_keeps_neither_freed_blocks_nor_deep_pages() {
-    support::only_with_identities!();
     show(isolated(|| BUDGETS.into_iter().for_each(park_after_heavy_work)));
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn deep_pages_go_back_from_stacks_that_stay_in_use() {
-    support::only_with_identities!();
     const TASKS: usize = 40;
     const DEPTH: usize = 1 << 20;
     isolated(|| {
@@ -117,15 +117,14 @@ fn deep_pages_go_back_from_stacks_that_stay_in_use() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn under_mlockall_only_the_pages_that_are_touched_are_locked() {
-    support::only_with_identities!();
     const TASKS: usize = 200;
     isolated(|| {
         let runtime = runtime(1);
-        // Without privileges there is too little to lock.
         // SAFETY: the call takes no pointers.
         if unsafe { libc::geteuid() != 0 || libc::mlockall(libc::MCL_FUTURE) != 0 } {
-            return;
+            return support::platform::does_not_apply("only root may lock enough memory");
         }
         let before = (memory(), process_status("VmLck"));
         let tasks = park_many(&runtime, TASKS);
@@ -142,8 +141,8 @@ fn half_a_million_parked_tasks_are_small_and_their_memory_comes_back() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn unstarted_tasks_hold_no_stack() {
-    support::only_with_identities!();
     show(isolated(|| spawn_without_waiting(200_000)));
 }
 

@@ -13,8 +13,8 @@ use support::parking::{connected, spawn_parked};
 use support::{bounded, eventually, in_task, isolated, millis, runtime};
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn tasks_that_yield_take_turns() {
-    support::only_with_identities!();
     // If the kernel stalls the worker for long, a second takes over and order is no longer promised.
     let (turns, handoffs) = in_task(1, || {
         let turns = Arc::new(Mutex::new(Vec::new()));
@@ -86,8 +86,8 @@ fn tasks_meet_at_a_spinning_barrier() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_ping_pong_pair_mostly_stays_on_one_processor() {
-    support::only_with_identities!();
     let steals = in_task(4, || {
         ping_pong(50_000, task::park);
         greenroom::stats().steals
@@ -125,8 +125,8 @@ fn tasks_that_never_have_to_wait_starve_nobody() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn an_idle_processor_steals_from_a_busy_one() {
-    support::only_with_identities!();
     in_task(2, || {
         let done = Latch::default();
         let latch = done.clone();
@@ -184,8 +184,8 @@ fn a_random_mix_of_waits_loses_no_task() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_thousand_cpu_bound_tasks_neither_starve_others_nor_get_a_thread_each() {
-    support::only_with_identities!();
     bounded(|| {
         let (runtime, stop) = (runtime(1), Latch::default());
         let tasks = spawn_held(&runtime, 1000, &stop, Latch::spin);
@@ -199,8 +199,8 @@ fn a_thousand_cpu_bound_tasks_neither_starve_others_nor_get_a_thread_each() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_spawn_tree_needs_far_fewer_stacks_than_it_has_joiners() {
-    support::only_with_identities!();
     fn leaves(depth: u32) -> usize {
         if depth == 0 { 1 } else { join_all([(); 2].map(|()| spawn(move || leaves(depth - 1)))).iter().sum() }
     }

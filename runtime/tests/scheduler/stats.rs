@@ -18,8 +18,8 @@ fn a_new_runtime_has_a_worker_for_each_processor_and_nothing_else() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn tasks_are_counted_by_state_and_threads_as_the_kernel_counts_them() {
-    support::only_with_identities!();
     isolated(|| {
         let (others, runtime, latch) = (threads(), runtime(2), Latch::default());
         let parked = spawn_many(&runtime, 5, |_| greenroom::task::park_timeout(millis(3_600_000)));
@@ -51,8 +51,8 @@ fn tasks_are_counted_by_state_and_threads_as_the_kernel_counts_them() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn tasks_that_wait_for_a_processor_are_runnable_and_queued() {
-    support::only_with_identities!();
     let stats = in_task(1, || {
         (0..10).for_each(|_| drop(spawn(|| ())));
         greenroom::stats()
@@ -65,8 +65,8 @@ fn tasks_that_wait_for_a_processor_are_runnable_and_queued() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn figures_read_under_load_stay_in_range() {
-    support::only_with_identities!();
     bounded(|| {
         let runtime = thrifty_runtime(3);
         let tasks = spawn_many(&runtime, 100, |_| {

@@ -1,14 +1,12 @@
 //! What the test programs share. Time limits here only turn a hang into a failure.
 
-#![allow(dead_code, unused_imports, unused_macros, reason = "each test program uses a different part")]
+#![allow(dead_code, unused_imports, reason = "each test program uses a different part")]
 
 pub mod crowd;
 pub mod kernel;
 pub mod mix;
 pub mod parking;
 pub mod platform;
-
-pub(crate) use platform::only_with_identities;
 
 use greenroom::Runtime;
 use std::hint::black_box;
@@ -80,6 +78,11 @@ pub fn child_output(configure: impl FnOnce(&mut Command), body: impl FnOnce()) -
         String::from_utf8_lossy(&output.stdout).contains("running 1 test"),
         "the child ran no test: {output:?}"
     );
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    stderr
+        .lines()
+        .filter(|line| line.contains(platform::DOES_NOT_APPLY))
+        .for_each(platform::print_uncaptured);
     Some(output)
 }
 

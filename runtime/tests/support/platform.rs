@@ -1,17 +1,22 @@
-//! Where the tests are running, and the marker for those that do not apply there.
+//! Where the tests are running, and how one says that it does not apply there.
 
-use std::env;
+use std::io::{self, Write};
 use std::process::Command;
+use std::{env, thread};
 
-/// Ends a test whose subject is the M:N scheduler itself, if each task has a thread of its own.
-macro_rules! only_with_identities {
-    () => {
-        if support::platform::has_thread_per_task() {
-            return;
-        }
-    };
+/// Marks the lines that [`does_not_apply`] prints.
+pub const DOES_NOT_APPLY: &str = " does not apply: ";
+
+/// Says why the calling test is about to return without testing anything. Call it from the test's own
+/// thread, and only for what cannot be known at build time: `cfg_attr(.., ignore)` serves the rest.
+pub fn does_not_apply(reason: &str) {
+    print_uncaptured(&format!("test {}{DOES_NOT_APPLY}{reason}", thread::current().name().unwrap()));
 }
-pub(crate) use only_with_identities;
+
+/// libtest captures only what the printing macros write.
+pub fn print_uncaptured(line: &str) {
+    io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
+}
 
 /// Such as "x86_64, glibc 2.36", from the C library that is loaded.
 pub fn name() -> String {

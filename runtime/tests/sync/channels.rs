@@ -35,9 +35,9 @@ fn messages_arrive_in_order_between_any_two_places() {
 }
 
 #[test]
+// The order holds because each woken sender runs before the next is woken.
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_send_parks_until_there_is_room_and_senders_are_served_in_order() {
-    // The order holds because each woken sender runs before the next is woken.
-    support::only_with_identities!();
     in_task(1, || {
         for capacity in [0, 1, 3] {
             let (sender, receiver) = full(capacity);

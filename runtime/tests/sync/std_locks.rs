@@ -12,15 +12,6 @@ use support::crowd::*;
 use support::kernel::threads;
 use support::{TIME_LIMIT, bounded, eventually, in_task, isolated, millis, runtime};
 
-/// Ends a test that needs these waits to park.
-macro_rules! only_if_they_park {
-    () => {
-        if !cfg!(feature = "std-locks") || support::platform::has_thread_per_task() {
-            return;
-        }
-    };
-}
-
 /// `count` tasks call `wait`, and must hold no thread until `release`.
 fn assert_park(count: usize, wait: impl Fn() + Clone + Send + 'static, release: impl FnOnce()) {
     let (others, runtime) = (threads(), runtime(2));
@@ -36,8 +27,8 @@ fn assert_park(count: usize, wait: impl Fn() + Clone + Send + 'static, release: 
 }
 
 #[test]
+#[cfg_attr(any(thread_per_task, not(feature = "std-locks")), ignore = "needs std's locks to park")]
 fn fifteen_thousand_waiters_for_a_mutex_take_no_threads() {
-    only_if_they_park!();
     isolated(|| {
         static COUNT: Mutex<usize> = Mutex::new(0);
         let held = COUNT.lock();
@@ -47,8 +38,8 @@ fn fifteen_thousand_waiters_for_a_mutex_take_no_threads() {
 }
 
 #[test]
+#[cfg_attr(any(thread_per_task, not(feature = "std-locks")), ignore = "needs std's locks to park")]
 fn every_kind_of_wait_parks() {
-    only_if_they_park!();
     const TASKS: usize = 200;
     isolated(|| {
         static RW: RwLock<()> = RwLock::new(());
@@ -159,8 +150,8 @@ fn a_raw_futex_call_gets_the_kernels_answers() {
 }
 
 #[test]
+#[cfg_attr(any(thread_per_task, not(feature = "std-locks")), ignore = "needs std's locks to park")]
 fn a_dump_shows_where_they_wait() {
-    only_if_they_park!();
     static LEDGER: Mutex<()> = Mutex::new(());
     #[inline(never)]
     fn post_to_ledger() {
@@ -242,6 +233,7 @@ fn a_signal_handler_may_unpark_a_task_whatever_it_interrupts() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_signal_handler_that_waits_keeps_its_thread() {
     static LOCK: Mutex<()> = Mutex::new(());
     static ENTERED: AtomicBool = AtomicBool::new(false);
@@ -249,7 +241,6 @@ fn a_signal_handler_that_waits_keeps_its_thread() {
         ENTERED.store(true, SeqCst);
         drop(LOCK.lock());
     }
-    support::only_with_identities!();
     isolated(|| {
         let (runtime, held) = (runtime(1), LOCK.lock());
         let task = runtime.spawn(|| {
@@ -289,22 +280,22 @@ fn log_in_sequence(tasks: usize, locked: fn(&dyn Fn())) {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn holders_of_a_std_lock_that_are_made_to_yield_stop_nothing() {
-    support::only_with_identities!();
     static SEQUENCE: Mutex<()> = Mutex::new(());
     log_in_sequence(3000, |f| SEQUENCE.lock().map(|_held| f()).unwrap());
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn holders_of_a_c_lock_that_are_made_to_yield_resume_before_more_threads_are_spent() {
-    support::only_with_identities!();
     static SEQUENCE: CMutex = CMutex(UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER));
     log_in_sequence(3000, |f| SEQUENCE.during(f));
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_dump_names_a_task_that_was_made_to_yield() {
-    support::only_with_identities!();
     bounded(|| {
         let (runtime, latch) = (runtime(1), Latch::default());
         let never_waiting = spawn_held(&runtime, 2, &latch, |latch| {

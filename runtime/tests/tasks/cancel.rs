@@ -254,9 +254,9 @@ fn cancelling_a_task_that_holds_a_lock_drops_once_and_poisons_nothing() {
 }
 
 #[test]
+// Only one processor makes tasks take turns; the kernel promises threads no such order.
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_loop_that_ignores_the_error_lets_others_run_each_time() {
-    // Only one processor makes tasks take turns; the kernel promises threads no such order.
-    support::only_with_identities!();
     in_task(1, || {
         let (mut near, _far) = connected();
         let other = greenroom::spawn(|| ());

@@ -139,8 +139,8 @@ fn locals_and_results_that_panic_during_a_shutdown_do_not_stop_it() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_panic_in_a_blocking_call_gives_back_its_place_and_its_processor() {
-    support::only_with_identities!();
     survives(20, |drops| {
         let narrow = Runtime::builder().processors(1).max_threads(7).max_blocking_calls(1).build().unwrap();
         let fail = |index: u64, bomb| {

@@ -80,8 +80,8 @@ fn a_childs_panic_fails_the_scope_unless_it_was_joined() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_tree_of_scopes_needs_stacks_for_its_depth_and_not_its_size() {
-    support::only_with_identities!();
     fn leaves(depth: u32, joins: bool, count: &AtomicUsize) {
         if depth == 0 {
             count.fetch_add(1, SeqCst);

@@ -304,8 +304,8 @@ fn chain(runtime: &Runtime, first: fn()) -> JoinHandle<()> {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_long_chain_of_shielded_joins_ends_link_by_link() {
-    support::only_with_identities!();
     bounded(|| {
         let runtime = runtime(2);
         let last = chain(&runtime, || sleep(HOUR));
@@ -315,8 +315,8 @@ fn a_long_chain_of_shielded_joins_ends_link_by_link() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_long_chain_of_shielded_joins_that_never_ends_is_abandoned() {
-    support::only_with_identities!();
     bounded(|| {
         let runtime = runtime(2);
         let last = chain(&runtime, || shield(|| sleep(HOUR)));
@@ -385,8 +385,8 @@ fn the_program_ends_while_a_task_is_blocked_in_a_system_call() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_leaked_task_leaves_the_lines_that_others_share() {
-    support::only_with_identities!();
     bounded(|| {
         let (runtime, locks) = (runtime(2), Arc::new((Mutex::new(()), RwLock::new(()))));
         let held = (locks.0.lock().unwrap(), locks.1.read().unwrap());
