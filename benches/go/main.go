@@ -12,6 +12,8 @@ type job struct {
 	Workload               string
 	Processors             int
 	Count, Tasks, Capacity int
+	Steps                  int
+	Probes                 probes
 	Pause, Linger          duration
 }
 
@@ -52,6 +54,14 @@ var workloads = map[string]func(job) report{
 	"process":     process,
 	"latency":     serve,
 	"cpubound":    cpuBound,
+	"tree":        tree,
+	"woken":       woken,
+	"fresh":       fresh,
+	"endless":     endless,
+	"yielders":    yielders,
+	"pipeline1":   pipeline,
+	"pipeline16":  pipeline,
+	"pipeline128": pipeline,
 }
 
 func main() {

@@ -26,9 +26,14 @@ func dial(listener net.Listener) net.Conn {
 	return must(dialer.Dial("tcp4", listener.Addr().String()))
 }
 
+// announce tells the harness where the server listens.
+func announce(listener net.Listener) {
+	publish(report{"port": {Value: float64(listener.Addr().(*net.TCPAddr).Port)}})
+}
+
 func serve(job) report {
 	listener := listen()
-	publish(report{"port": {Value: float64(listener.Addr().(*net.TCPAddr).Port)}})
+	announce(listener)
 	for {
 		go converse(must(listener.Accept()))
 	}

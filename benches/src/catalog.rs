@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::job::Job;
+use crate::measure::Probes;
 use crate::options::Options;
 use crate::unit::Unit;
 
@@ -14,10 +15,11 @@ pub enum Set {
     Std,
     Hook,
     Memory,
+    Fairness,
 }
 
 impl Set {
-    pub const ALL: [Self; 5] = [Self::Main, Self::Wide, Self::Std, Self::Hook, Self::Memory];
+    pub const ALL: [Self; 6] = [Self::Main, Self::Wide, Self::Std, Self::Hook, Self::Memory, Self::Fairness];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -26,6 +28,7 @@ impl Set {
             Self::Std => "std",
             Self::Hook => "hook",
             Self::Memory => "memory",
+            Self::Fairness => "fairness",
         }
     }
 
@@ -36,6 +39,7 @@ impl Set {
             Self::Std => STD,
             Self::Hook => HOOK,
             Self::Memory => MEMORY,
+            Self::Fairness => FAIRNESS,
         }
     }
 }
@@ -57,6 +61,8 @@ pub struct Workload {
     tasks: u64,
     capacity: usize,
     pause: Duration,
+    steps: u64,
+    probes: Probes,
 }
 
 /// What the harness does while the child runs.
@@ -74,11 +80,16 @@ pub enum Driver {
     Idle,
     /// Sends the child's server requests at a fixed rate.
     OpenLoop,
+    /// Probes the child's echo server with new connections, and adds the child's own report.
+    Connect,
 }
 
 impl Workload {
     pub fn job(&self, options: &Options) -> Job {
         let count = (self.count as f64 * options.scale).ceil() as u64;
+        let probes = (f64::from(self.probes.count) * options.scale).ceil() as u32;
+        // The server must outlast the last probe's limit, though the harness's schedule lags its own.
+        let serving = if self.driver == Driver::Connect { self.probes.limit * 2 } else { Duration::ZERO };
         Job {
             workload: self.name,
             processors: self.processors.unwrap_or(options.processors.get()),
@@ -86,7 +97,9 @@ impl Workload {
             tasks: self.tasks,
             capacity: self.capacity,
             pause: self.pause,
-            linger: Duration::from_secs(options.linger),
+            steps: self.steps,
+            probes: Probes { count: probes, ..self.probes },
+            linger: Duration::from_secs(options.linger) + serving,
         }
     }
 }
@@ -103,7 +116,20 @@ const fn bytes(figure: &'static str) -> Row {
     Row { figure, unit: Unit::Bytes }
 }
 
-const THREADS: Row = Row { figure: "threads", unit: Unit::Threads };
+const THREADS: Row = Row { figure: "threads", unit: Unit::Count };
+
+/// The steps of `burn` that take about a microsecond. A step is six dependent instructions.
+const MICROSECOND: u64 = 600;
+
+const PROBES: Probes = Probes {
+    count: 80,
+    warm_up: Duration::from_millis(100),
+    delay: Duration::from_millis(200),
+    interval: Duration::from_millis(25),
+    limit: Duration::from_secs(2),
+    sleep: Duration::from_millis(5),
+    steps: 8_000 * MICROSECOND,
+};
 
 const BASE: Workload = Workload {
     name: "",
@@ -114,6 +140,8 @@ const BASE: Workload = Workload {
     tasks: 1,
     capacity: 0,
     pause: Duration::ZERO,
+    steps: 0,
+    probes: PROBES,
 };
 
 const MAIN: &[Workload] = &[
@@ -248,4 +276,52 @@ const PARKED: Workload = Workload {
 const MEMORY: &[Workload] = &[
     Workload { name: "defaultstack", ..PARKED },
     Workload { name: "smallstack", capacity: 256 << 10, ..PARKED },
+];
+
+/// `count` is the leaves, rounded down to a power of two, and `capacity` bounds their memory.
+const TREE: Workload = Workload { count: 1 << 30, capacity: 600_000_000, steps: 20 * MICROSECOND, ..BASE };
+
+const PIPELINE: Workload = Workload { count: 120_000, tasks: 6, steps: MICROSECOND, ..BASE };
+
+const FAIRNESS: &[Workload] = &[
+    Workload {
+        name: "tree",
+        driver: Driver::Connect,
+        rows: &[
+            time("median connection"),
+            time("worst connection"),
+            Row { figure: "stacks", unit: Unit::Count },
+        ],
+        ..TREE
+    },
+    Workload {
+        name: "woken",
+        driver: Driver::Connect,
+        count: 800,
+        pause: Duration::from_millis(100),
+        steps: 10_000 * MICROSECOND,
+        // The usual delay, counted from the end of the pause.
+        probes: Probes { delay: Duration::from_millis(300), ..PROBES },
+        rows: &[time("worst lateness"), time("worst connection")],
+        ..BASE
+    },
+    Workload {
+        name: "fresh",
+        driver: Driver::Connect,
+        count: 4_000,
+        steps: 2_000 * MICROSECOND,
+        rows: &[time("median connection"), time("worst connection")],
+        ..BASE
+    },
+    Workload {
+        name: "endless",
+        driver: Driver::Watch,
+        tasks: 2,
+        rows: &[time("median request"), time("worst request"), THREADS],
+        ..BASE
+    },
+    Workload { name: "yielders", tasks: 10, rows: &[time("longest gap")], ..TREE },
+    Workload { name: "pipeline1", capacity: 1, ..PIPELINE },
+    Workload { name: "pipeline16", capacity: 16, ..PIPELINE },
+    Workload { name: "pipeline128", capacity: 128, ..PIPELINE },
 ];

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::measure::Probes;
+
 /// What a child is to do. Another program gets it as JSON, so no size is written down twice.
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Job {
@@ -13,11 +15,15 @@ pub struct Job {
     pub count: u64,
     /// How many tasks or connections are at work together.
     pub tasks: u64,
-    /// Of a channel or a semaphore, or in bytes of a buffer or a stack.
+    /// Of a channel or a semaphore, or in bytes of a buffer, a stack or a tree of tasks.
     pub capacity: usize,
     /// The length of a sleep or timeout, or the time between requests.
     pub pause: Duration,
-    /// How long to idle afterwards, so that the harness can watch threads exit.
+    /// The length of one computation, in steps of [`burn`](crate::compute::burn).
+    pub steps: u64,
+    /// Only the fairness set uses them.
+    pub probes: Probes,
+    /// How long to stay afterwards, so that the harness can watch threads exit, or finish its probes.
     pub linger: Duration,
 }
 

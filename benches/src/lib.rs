@@ -4,6 +4,7 @@
 
 #![allow(missing_docs, reason = "only this package's programs use it")]
 
+pub mod compute;
 pub mod job;
 pub mod measure;
 pub mod std_sync;

@@ -4,7 +4,7 @@
 pub enum Unit {
     Nanoseconds,
     Bytes,
-    Threads,
+    Count,
 }
 
 impl Unit {
@@ -13,7 +13,7 @@ impl Unit {
         let names: &[&str] = match self {
             Self::Nanoseconds => &["ns", "µs", "ms", "s"],
             Self::Bytes => &["B", "KB", "MB"],
-            Self::Threads => return value.to_string(),
+            Self::Count => return value.to_string(),
         };
         let mut index = 0;
         while value >= 1000.0 && index + 1 < names.len() {

@@ -36,3 +36,12 @@ fn memory_is_read_after_each_step() {
     let rows = rows(&["smallstack"]);
     assert!(rows.len() == 5 && rows[2..].iter().all(|row| row[1].contains("KB")), "{rows:?}");
 }
+
+/// A starved probe counts at its limit, so every row has a figure however the scheduler behaves.
+#[test]
+fn every_fairness_row_has_a_figure() {
+    let rows = rows(&["fairness"]);
+    assert!(rows.len() == 16 && rows[2..].iter().all(|row| row[1].contains('±')), "{rows:?}");
+    let on_threads = |row: &Vec<String>| row[2] != "-";
+    assert!(rows[2..].iter().all(|row| on_threads(row) == row[0].starts_with("endless")), "{rows:?}");
+}

@@ -69,20 +69,29 @@ pub fn sample(
 
 fn drive(driver: Driver, job: Job, pid: u32, stdout: ChildStdout) -> Result<Option<Report>> {
     let mut stdout = BufReader::new(stdout);
-    let line = (&mut stdout).lines().next().ok_or("the child gave no report")??;
-    let Some(report): Option<Report> = serde_json::from_str(&line)? else {
+    let Some(report) = read_report(&mut stdout)? else {
         return Ok(None);
     };
+    let server = || Server { pid, address: http::loopback(report["port"].value as u16) };
     let load = match driver {
         Driver::Wait | Driver::OneCore | Driver::Watch => {
             // A child that lingers is still being watched.
             io::copy(&mut stdout, &mut io::sink())?;
             return Ok(Some(report));
         }
+        Driver::Connect => {
+            let mut figures = server().probe(job)?;
+            figures.extend(read_report(&mut stdout)?.ok_or("the child's second report is empty")?);
+            return Ok(Some(figures));
+        }
         Driver::Wrk => Server::wrk,
         Driver::Idle => Server::idle,
         Driver::OpenLoop => Server::open_loop,
     };
-    let address = http::loopback(report["port"].value as u16);
-    pinned(Side::Client, || load(Server { pid, address }, job)).map(Some)
+    pinned(Side::Client, || load(server(), job)).map(Some)
+}
+
+fn read_report(stdout: &mut impl BufRead) -> Result<Option<Report>> {
+    let line = stdout.lines().next().ok_or("the child gave no report")??;
+    Ok(serde_json::from_str(&line)?)
 }

@@ -1,8 +1,9 @@
 //! The clients of the server workloads. They are the same for every runtime.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -95,6 +96,40 @@ impl Server {
         let time = watch.per(job.count);
         let value = quantile(&latencies, 0.99);
         Ok(report([("p99", Figure { value, ..time })]))
+    }
+
+    /// How long new connections wait for an echo. Each has a thread of its own.
+    pub fn probe(self, job: Job) -> Result<Report> {
+        let failure = &OnceLock::new();
+        let waits = thread::scope(|scope| {
+            job.probes.run(|probe| {
+                scope.spawn(move || {
+                    let start = Instant::now();
+                    match self.echo(job.probes.limit) {
+                        Ok(()) => probe.finish_since(start),
+                        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+                        }
+                        Err(error) => _ = failure.set(error),
+                    }
+                });
+            })
+        });
+        match failure.get() {
+            Some(error) => Err(format!("a probe failed: {error}").into()),
+            None => Ok(waits.report("connection")),
+        }
+    }
+
+    fn echo(self, limit: Duration) -> io::Result<()> {
+        let mut stream = TcpStream::connect_timeout(&self.address, limit)?;
+        stream.set_read_timeout(Some(limit))?;
+        stream.write_all(b"?")?;
+        let mut reply = [0];
+        stream.read_exact(&mut reply)?;
+        if reply != *b"?" {
+            return Err(io::Error::other("the server gave a wrong echo"));
+        }
+        Ok(())
     }
 
     /// Opens connections, and checks that each is served.

@@ -55,9 +55,9 @@ pub fn compare(set: Set, runtimes: &[Runtime], options: &Options) -> Vec<Compari
         comparisons.extend(workload.rows.iter().map(|row| {
             let cell = |reports: &Option<Vec<_>>| match reports {
                 Some(reports) => Cell::of(reports, row.figure),
-                None => Cell::Failed,
+                None => Some(Cell::Failed),
             };
-            let cells = samples.iter().map(|(&runtime, reports)| (runtime, cell(reports)));
+            let cells = samples.iter().filter_map(|(&runtime, reports)| Some((runtime, cell(reports)?)));
             Comparison { workload: workload.name, row, cells: cells.collect() }
         }));
     }

@@ -1,8 +1,10 @@
 //! Measuring, done the same way under every Rust runtime. `go/measure.go` is its twin.
 
 mod lateness;
+mod probes;
 pub mod process;
 mod stopwatch;
+mod turns;
 mod wave;
 
 use std::collections::BTreeMap;
@@ -10,7 +12,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use lateness::Lateness;
+pub use probes::{Probe, Probes, Waits};
 pub use stopwatch::Stopwatch;
+pub use turns::Turns;
 pub use wave::Wave;
 
 /// One sample's figures, by the names that the catalog's rows use.

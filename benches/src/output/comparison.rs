@@ -9,7 +9,7 @@ use crate::runtimes::Runtime;
 pub struct Comparison {
     pub workload: &'static str,
     pub row: &'static Row,
-    /// A runtime that lacks the workload has no cell.
+    /// A runtime that lacks the workload, or this figure of it, has no cell.
     pub cells: BTreeMap<Runtime, Cell>,
 }
 
@@ -20,8 +20,9 @@ pub enum Cell {
 }
 
 impl Cell {
-    pub fn of(reports: &[Report], figure: &str) -> Self {
-        Self::Measured(reports.iter().map(|report| report[figure]).collect())
+    /// Gives `None` if the runtime does not report the figure.
+    pub fn of(reports: &[Report], figure: &str) -> Option<Self> {
+        reports.iter().map(|report| report.get(figure).copied()).collect::<Option<_>>().map(Self::Measured)
     }
 }
 

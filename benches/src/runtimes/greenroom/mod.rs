@@ -1,5 +1,6 @@
 //! The workloads on greenroom, in modules by the part of it that they need.
 
+mod fairness;
 mod memory;
 mod os;
 mod sync;
@@ -22,7 +23,7 @@ pub fn run(job: Job) -> io::Result<Option<Report>> {
     let runtime = builder.build()?;
     // Leaked, so that its threads can be watched after the sample.
     let runtime = Box::leak(Box::new(runtime));
-    Ok([os::run, sync::run, tasks::run, tcp::run].iter().find_map(|run| run(runtime, job)))
+    Ok([fairness::run, os::run, sync::run, tasks::run, tcp::run].iter().find_map(|run| run(runtime, job)))
 }
 
 fn start<T: Send + 'static>(

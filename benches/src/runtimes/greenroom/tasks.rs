@@ -9,6 +9,7 @@ use std::thread;
 
 use greenroom::Runtime;
 use greenroom::task::JoinHandle;
+use greenroom_benches::compute::burn;
 
 use super::{join, start, sum};
 use crate::job::Job;
@@ -113,12 +114,12 @@ fn wave(Job { count, pause, .. }: Job) -> (&'static Wave, Vec<JoinHandle<()>>) {
 }
 
 fn cpu_bound(job: Job) -> Report {
-    let expected = work::burn(job.count);
+    let expected = burn(job.count);
     let running = Arc::new(AtomicU64::new(job.tasks));
     let shared = running.clone();
     let watch = Stopwatch::start();
     let burners = start(job.tasks, move |_| {
-        let result = work::burn(job.count);
+        let result = burn(job.count);
         shared.fetch_sub(1, Relaxed);
         assert_eq!(result, expected);
     });

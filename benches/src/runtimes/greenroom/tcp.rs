@@ -21,7 +21,7 @@ pub fn run(runtime: &Runtime, job: Job) -> Option<Report> {
     Some(runtime.block_on(|| workload(job)))
 }
 
-fn listen() -> (TcpListener, SocketAddr) {
+pub fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind(http::loopback(0)).unwrap();
     let address = listener.local_addr().unwrap();
     (listener, address)

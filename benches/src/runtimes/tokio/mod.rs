@@ -1,12 +1,14 @@
 //! The workloads on Tokio's multi-threaded runtime.
 
+mod fairness;
+
 use std::ops::Range;
 use std::os::unix::process::parent_id;
 use std::sync::Arc;
 use std::{io, thread};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{self, JoinHandle};
@@ -28,6 +30,9 @@ pub fn run(job: Job) -> io::Result<Option<Report>> {
     let runtime = Box::leak(Box::new(runtime));
     if job.workload == "plainthread" {
         return Ok(Some(plain_thread(runtime, job)));
+    }
+    if let Some(report) = fairness::run(runtime, job) {
+        return Ok(Some(report));
     }
     // `block_on` polls outside the workers, where each spawn and wake would cross threads.
     Ok(runtime.block_on(runtime.spawn(run_in_task(job)))?)
@@ -246,10 +251,14 @@ fn plain_thread(runtime: &Runtime, job: Job) -> Report {
     watch.report(job.count)
 }
 
-async fn serve() -> Report {
+fn listen() -> TcpListener {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(http::loopback(0)).unwrap();
-    let listener = socket.listen(http::BACKLOG.into()).unwrap();
+    socket.listen(http::BACKLOG.into()).unwrap()
+}
+
+async fn serve() -> Report {
+    let listener = listen();
     http::announce(listener.local_addr().unwrap());
     loop {
         let (stream, _) = listener.accept().await.unwrap();
