@@ -18,7 +18,8 @@ impl Critical {
     /// Sections may overlap in any way.
     #[inline(always)]
     pub fn enter() -> Self {
-        DEPTH.set(DEPTH.get().wrapping_add(1));
+        // Not `LocalKey::set`, which is a call, and cannot be optimised away.
+        DEPTH.with(|depth| depth.set(depth.get().wrapping_add(1)));
         Self(PhantomData)
     }
 
@@ -32,6 +33,6 @@ impl Critical {
 impl Drop for Critical {
     #[inline(always)]
     fn drop(&mut self) {
-        DEPTH.set(DEPTH.get().wrapping_sub(1));
+        DEPTH.with(|depth| depth.set(depth.get().wrapping_sub(1)));
     }
 }

@@ -9,7 +9,7 @@ use slab::Slab;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -31,8 +31,6 @@ pub struct Poller {
     has_sources: AtomicBool,
     /// Written only under `driver`.
     polls: AtomicU64,
-    /// Threads that are registering or deregistering. Only a hint, so the model checks do not see it.
-    changing: AtomicUsize,
 }
 
 impl Poller {
@@ -52,7 +50,6 @@ impl Poller {
             sources: Mutex::new(Some(Slab::new())),
             has_sources: AtomicBool::new(false),
             polls: AtomicU64::new(0),
-            changing: AtomicUsize::new(0),
         }))
     }
 
@@ -87,11 +84,6 @@ impl Poller {
     /// Whether any descriptor is registered.
     pub fn has_sources(&self) -> bool {
         self.has_sources.load(Relaxed)
-    }
-
-    /// Whether some thread is registering or deregistering, and so may be blocked on the poller's locks.
-    pub fn is_changing(&self) -> bool {
-        self.changing.load(Relaxed) > 0
     }
 
     /// How many times it has called into epoll.
@@ -144,29 +136,30 @@ impl Poller {
         ends_wait
     }
 
-    pub(crate) fn change<R>(&self, f: impl FnOnce(&Self) -> R) -> R {
-        self.changing.fetch_add(1, Relaxed);
-        let result = f(self);
-        self.changing.fetch_sub(1, Relaxed);
-        result
-    }
-
+    /// `epoll_ctl` can sleep, so it is called outside the lock that delivery needs.
     pub(crate) fn register(&self, fd: BorrowedFd<'_>, readiness: &Arc<Readiness>) -> io::Result<Token> {
-        // One critical section, so that `shut_down` finds the source watched or not at all.
-        let mut sources = lock(&self.sources);
-        let sources = sources.as_mut().ok_or_else(|| io::Error::other("the netpoller has shut down"))?;
-        let token = Token(sources.vacant_key());
+        let has_shut_down = || io::Error::other("the netpoller has shut down");
+        let token = lock(&self.sources).as_mut().map(|sources| {
+            self.has_sources.store(true, Relaxed);
+            Token(sources.insert(Arc::clone(readiness)))
+        });
+        let token = token.ok_or_else(has_shut_down)?;
         let interest = Interest::READABLE | Interest::WRITABLE | Interest::PRIORITY;
-        self.registry.register(&mut SourceFd(&fd.as_raw_fd()), token, interest)?;
-        sources.insert(Arc::clone(readiness));
-        readiness.watch();
-        self.has_sources.store(true, Relaxed);
+        self.registry
+            .register(&mut SourceFd(&fd.as_raw_fd()), token, interest)
+            .inspect_err(|_| self.forget(token))?;
+        // Under the lock, so that a source is never watched after `shut_down`.
+        lock(&self.sources).as_ref().map(|_| readiness.watch()).ok_or_else(has_shut_down)?;
         Ok(token)
     }
 
-    pub(crate) fn deregister(&self, fd: BorrowedFd<'_>, Token(key): Token) {
+    pub(crate) fn deregister(&self, fd: BorrowedFd<'_>, token: Token) {
         // Closing is not enough: epoll keeps the entry while any duplicate stays open.
         _ = self.registry.deregister(&mut SourceFd(&fd.as_raw_fd()));
+        self.forget(token);
+    }
+
+    fn forget(&self, Token(key): Token) {
         if let Some(sources) = &mut *lock(&self.sources) {
             sources.remove(key);
             self.has_sources.store(!sources.is_empty(), Relaxed);

@@ -119,8 +119,7 @@ impl<T: AsFd> Source<T> {
         let mut registration = lock(&watch.registration);
         if let Some((poller, token)) = registration.take() {
             if let Some(poller) = poller.upgrade() {
-                let fd = self.get().as_fd();
-                poller.change(|poller| poller.deregister(fd, token));
+                poller.deregister(self.get().as_fd(), token);
             }
             watch.readiness.unwatch(&mut woken);
         }
@@ -133,8 +132,7 @@ impl<T: AsFd> Source<T> {
         let watch = self.watch.current();
         let mut registration = lock(&watch.registration);
         if !watch.readiness.is_watched() {
-            let fd = self.get().as_fd();
-            let token = poller.change(|poller| poller.register(fd, &watch.readiness))?;
+            let token = poller.register(self.get().as_fd(), &watch.readiness)?;
             *registration = Some((Arc::downgrade(poller), token));
         }
         Ok(())

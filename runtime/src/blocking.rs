@@ -1,7 +1,9 @@
 //! Calls that hold an OS thread.
 
 use crate::Cancelled;
-use crate::scheduler::{Active, Awaited, Call, Kind, Pace};
+use crate::executor::{Call, CallKind, Current, queue_for_call};
+use crate::policy::CallSpeed;
+use crate::record::Awaited;
 use crate::wait::cancel::shield_blocking_call;
 use crate::wait::{Limit, Stop, Waiter};
 use std::panic::Location;
@@ -26,7 +28,7 @@ use std::panic::Location;
 #[inline]
 #[track_caller]
 pub fn blocking<R>(f: impl FnOnce() -> R) -> R {
-    call(Kind::Blocking, Pace::of(Location::caller()), f)
+    call(CallKind::Blocking, CallSpeed::of(Location::caller()), f)
 }
 
 /// As [`blocking`], for work that keeps a CPU busy. At most one call for each processor runs at
@@ -34,7 +36,7 @@ pub fn blocking<R>(f: impl FnOnce() -> R) -> R {
 #[inline]
 #[track_caller]
 pub fn compute<R>(f: impl FnOnce() -> R) -> R {
-    call(Kind::Compute, Pace::of(Location::caller()), f)
+    call(CallKind::Compute, CallSpeed::of(Location::caller()), f)
 }
 
 /// As [`blocking`], but a deadline or a cancellation ends the wait for room under the thread cap, and then
@@ -50,7 +52,7 @@ pub fn compute<R>(f: impl FnOnce() -> R) -> R {
 #[track_caller]
 pub fn blocking_cancellable<R>(f: impl FnOnce() -> R) -> Result<R, Cancelled> {
     crate::check_cancelled()?;
-    call_within(Limit::CANCEL, Kind::Blocking, Pace::of(Location::caller()), f)
+    call_within(Limit::CANCEL, CallKind::Blocking, CallSpeed::of(Location::caller()), f)
 }
 
 /// As [`compute`], with the wait of [`blocking_cancellable`].
@@ -58,13 +60,13 @@ pub fn blocking_cancellable<R>(f: impl FnOnce() -> R) -> Result<R, Cancelled> {
 #[track_caller]
 pub fn compute_cancellable<R>(f: impl FnOnce() -> R) -> Result<R, Cancelled> {
     crate::check_cancelled()?;
-    call_within(Limit::CANCEL, Kind::Compute, Pace::of(Location::caller()), f)
+    call_within(Limit::CANCEL, CallKind::Compute, CallSpeed::of(Location::caller()), f)
 }
 
 #[inline]
 #[track_caller]
-pub(crate) fn call<R>(kind: Kind, pace: &Pace, f: impl FnOnce() -> R) -> R {
-    call_within(Limit::NONE, kind, pace, f).unwrap_or_else(|_| unreachable!("the wait had no limit"))
+pub(crate) fn call<R>(kind: CallKind, speed: &CallSpeed, f: impl FnOnce() -> R) -> R {
+    call_within(Limit::NONE, kind, speed, f).unwrap_or_else(|_| unreachable!("the wait had no limit"))
 }
 
 /// `limit` applies to the wait for admission only.
@@ -72,16 +74,16 @@ pub(crate) fn call<R>(kind: Kind, pace: &Pace, f: impl FnOnce() -> R) -> R {
 #[track_caller]
 pub(crate) fn call_within<R>(
     limit: Limit,
-    kind: Kind,
-    pace: &Pace,
+    kind: CallKind,
+    speed: &CallSpeed,
     f: impl FnOnce() -> R,
 ) -> Result<R, Cancelled> {
     let site = Location::caller();
-    Active::with(|active| {
-        let call = match active.filter(|active| active.can_park()) {
-            Some(active) => Some(match Call::try_begin(active, kind, pace) {
+    Current::with(|current| {
+        let call = match current.filter(|current| current.can_park()) {
+            Some(current) => Some(match Call::try_begin(current, kind, speed) {
                 Some(call) => call,
-                None => queue_for(active, kind, pace, limit).map_err(Stop::into_cancelled)?,
+                None => queue_for(current, kind, speed, limit).map_err(Stop::into_cancelled)?,
             }),
             None => None,
         };
@@ -91,9 +93,14 @@ pub(crate) fn call_within<R>(
 }
 
 #[cold]
-fn queue_for<'a>(active: &'a Active<'a>, kind: Kind, pace: &'a Pace, limit: Limit) -> Result<Call<'a>, Stop> {
-    let ticket = active.scheduler().enqueue(kind, active.waker());
+fn queue_for<'a>(
+    current: &'a Current<'a>,
+    kind: CallKind,
+    speed: &'a CallSpeed,
+    limit: Limit,
+) -> Result<Call<'a>, Stop> {
+    let ticket = queue_for_call(current, kind);
     Waiter::Task
         .until(limit.on(Awaited::Admission.with(kind as usize)), || ticket.is_granted().then_some(()))?;
-    Ok(Call::begin(active, ticket, pace))
+    Ok(Call::begin(current, ticket, speed))
 }

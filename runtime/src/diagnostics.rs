@@ -8,10 +8,12 @@
 //! | How busy is the scheduler? | [`stats`](crate::stats) | `GREENROOM_SCHEDTRACE=1000` |
 //! | What ran when? | [`Timeline`] | `GREENROOM_TRACE=file` |
 
-pub use crate::scheduler::diagnostics::{
-    CallStats, Dump, Histogram, QueueStats, SiteStats, Stall, StallKind, Stats, TaskSnapshot, TaskState,
-    TaskStats, ThreadStats, Timeline, dump_on_sigquit,
+pub use crate::executor::{CallStats, TaskStats};
+pub use crate::inspect::{
+    Dump, QueueStats, SiteStats, Stall, StallKind, Stats, TaskSnapshot, TaskState, ThreadStats, Timeline,
+    dump_on_sigquit,
 };
+pub use crate::record::Histogram;
 
 /// Lists every task of the caller's runtime, or else of the default one. As with [`stats`](crate::stats),
 /// asking starts nothing.
@@ -25,5 +27,5 @@ pub use crate::scheduler::diagnostics::{
 /// println!("{dump}");
 /// ```
 pub fn dump() -> Dump {
-    crate::runtime::running().map(|scheduler| scheduler.dump()).unwrap_or_default()
+    crate::launch::running().map(|executor| crate::inspect::dump(&*executor)).unwrap_or_default()
 }

@@ -1,7 +1,7 @@
 //! Waiting for async code from a task.
 
 use crate::Cancelled;
-use crate::scheduler::Awaited;
+use crate::record::Awaited;
 use crate::wait::{self, Limit, Stop, Waiter};
 use std::pin::pin;
 use std::sync::Arc;

@@ -36,24 +36,35 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("greenroom runs only on Linux");
 
-// The layers, from the top. Each imports only from those below it.
+// The layers, from the top. Each imports only from those below it, which `tests/layers.rs` checks.
 pub mod diagnostics;
-pub mod fs;
-pub mod io;
+
+pub mod runtime;
+
+#[cfg(feature = "tracing")]
+pub mod tracing;
+
 pub mod net;
+
 pub mod process;
+
+pub mod fs;
+
 pub mod signal;
 
-pub mod channel;
+pub mod io;
+
 pub mod sync;
+
+pub mod channel;
 
 mod allocator;
 mod blocking;
 mod future;
-pub mod runtime;
+
 pub mod task;
-#[cfg(feature = "tracing")]
-pub mod tracing;
+
+mod launch;
 
 #[cfg_attr(
     not(all(
@@ -65,12 +76,23 @@ pub mod tracing;
     path = "capture/unsupported.rs"
 )]
 mod capture;
+
 mod wait;
 
-mod scheduler;
+mod inspect;
+
+mod executor;
+
+mod policy;
+
+mod record;
 
 mod futex_table;
+
 mod identity;
+
+mod time;
+
 mod sys;
 
 #[cfg(all(test, loom))]

@@ -5,16 +5,18 @@
 //! is never cancelled or unwound, as its caller could not be told.
 
 use super::cpu;
+use crate::executor::Current;
 use crate::futex_table::Table;
-use crate::scheduler::{Active, Awaited};
+use crate::record::Awaited;
 use crate::sys::futex::{Syscall, UNCAPTURED};
+use crate::time;
 use libc::{
     FUTEX_BITSET_MATCH_ANY, FUTEX_CLOCK_REALTIME, FUTEX_PRIVATE_FLAG, c_int, c_long, c_void, timespec,
 };
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::*};
 use std::sync::{Condvar, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, mem, ptr};
 
 define_syscall!(futex, NEXT);
@@ -108,7 +110,7 @@ fn concerns_tasks(address: usize, operation: c_int) -> bool {
     }
     match command(operation) {
         libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET => {
-            let is_task = Active::with(|active| active.is_some());
+            let is_task = Current::with(|current| current.is_some());
             if !is_task {
                 table.bucket(address).note_thread();
             }
@@ -211,19 +213,19 @@ fn duration(time: &timespec) -> Option<Duration> {
 /// `None` if the caller has to wait as a thread.
 #[inline(always)]
 fn park(table: &Table, word: &AtomicU32, expected: u32, timeout: Timeout) -> Option<c_long> {
-    Active::with(
+    Current::with(
         #[inline(always)]
-        |active| {
-            let active = active.filter(|active| active.can_switch() && !table.caller_may_interrupt())?;
-            let deadline = timeout.remaining().and_then(|remaining| Instant::now().checked_add(remaining));
+        |current| {
+            let current = current.filter(|current| current.can_switch() && !table.caller_may_interrupt())?;
+            let deadline = timeout.remaining().and_then(|remaining| time::now().checked_add(remaining));
             let (address, mut error) = (word.as_ptr().addr(), None);
-            let woken = table.bucket(address).in_line(address, active.waker(), |entry| {
+            let woken = table.bucket(address).in_line(address, current.waker(), |entry| {
                 if word.load(Relaxed) != expected {
                     error = Some(libc::EAGAIN);
                     return;
                 }
-                let expired = || deadline.is_some_and(|deadline| deadline <= Instant::now());
-                active.park_in_foreign_code(Awaited::Futex.with(address), deadline, || {
+                let expired = || deadline.is_some_and(|deadline| deadline <= time::now());
+                current.park_in_foreign_code(Awaited::Futex.with(address), deadline, || {
                     entry.is_woken() || expired()
                 });
                 // The wall clock may have been set back. Returning for no reason is allowed.

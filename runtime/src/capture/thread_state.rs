@@ -1,8 +1,8 @@
 //! The calls that change what the kernel keeps for a thread. The worker is told first, so that it runs no
 //! other task until the change is undone: see `scheduler/altered.rs`.
 
+use crate::executor::{Aspect, note_alteration};
 use crate::identity::as_carrier;
-use crate::scheduler::{Aspect, note_alteration};
 use libc::{c_int, c_void};
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};

@@ -4,6 +4,7 @@ use super::Receiver;
 use super::selection::{Bid, Place, Reservation, Selectable};
 use crate::CancelToken;
 use crate::sys::Lock;
+use crate::time;
 use std::time::{Duration, Instant};
 
 pub(super) static NEVER: Clock = Clock { next: Lock::new(None), period: None };
@@ -16,7 +17,7 @@ pub(super) struct Clock {
 /// A receiver that gets one message, the time, after `duration`. It never disconnects.
 #[must_use]
 pub fn after(duration: Duration) -> Receiver<Instant> {
-    Instant::now().checked_add(duration).map_or_else(never, at)
+    time::now().checked_add(duration).map_or_else(never, at)
 }
 
 /// A receiver that gets one message, `time`, at that time. It never disconnects.
@@ -30,7 +31,7 @@ pub fn at(time: Instant) -> Receiver<Instant> {
 #[must_use]
 pub fn tick(period: Duration) -> Receiver<Instant> {
     Receiver::of_feed(
-        Clock { next: Lock::new(Instant::now().checked_add(period)), period: Some(period) },
+        Clock { next: Lock::new(time::now().checked_add(period)), period: Some(period) },
         Reservation::time,
     )
 }
@@ -43,12 +44,12 @@ pub const fn never<T>() -> Receiver<T> {
 
 impl Selectable for Clock {
     fn is_ready(&self) -> bool {
-        self.next.lock().is_some_and(|next| next <= Instant::now())
+        self.next.lock().is_some_and(|next| next <= time::now())
     }
 
     fn reserve(&self) -> Option<Reservation> {
         let mut next = self.next.lock();
-        let (due, now) = ((*next)?, Instant::now());
+        let (due, now) = ((*next)?, time::now());
         (due <= now).then(|| {
             *next = self.period.and_then(|period| now.checked_add(period));
             Reservation::Time(due)

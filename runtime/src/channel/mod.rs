@@ -46,7 +46,7 @@ pub use select::{Select, SelectedOperation};
 pub(crate) use selection::{Bid, Place, Reservation, Selectable};
 pub use sender::Sender;
 
-use crate::scheduler::Awaited;
+use crate::record::Awaited;
 use crate::sys::facade::AtomicUsize;
 use crate::wait::{Limit, Stop};
 use buffered::Buffered;

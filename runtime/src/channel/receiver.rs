@@ -38,7 +38,7 @@ impl<T> Receiver<T> {
     }
 
     /// Parks until there is a message. Fails once the senders are gone and none is left.
-    // Puts the switch in the caller's frame: see `Active::switch`. Unoptimised, that would take 4 KB of it.
+    // Puts the switch in the caller's frame: see `Current::switch`. Unoptimised, that would take 4 KB of it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn recv(&self) -> Result<T, RecvError> {
         self.recv_within(Some(Limit::NONE)).map_err(|_| RecvError)

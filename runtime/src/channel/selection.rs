@@ -1,7 +1,7 @@
 //! How a select chooses. It first **reserves** one operation, so that it is sure to succeed, and the
 //! caller then completes it. That is what lets a send's message be made only if it is chosen.
 
-use crate::scheduler::Awaited;
+use crate::record::Awaited;
 
 use crate::sys::facade::AtomicUsize;
 use crate::wait::queue::Key;

@@ -2,7 +2,8 @@
 
 use super::{FileType, Metadata, call};
 use crate::blocking;
-use crate::scheduler::{Kind, Pace};
+use crate::executor::CallKind;
+use crate::policy::CallSpeed;
 use std::ffi::OsString;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
@@ -11,20 +12,20 @@ use std::{fmt, fs, io};
 /// The entries of a directory, without `.` and `..`. Opening it, and each step, hands off if slow.
 #[track_caller]
 pub fn read_dir<P: AsRef<Path>>(path: P) -> io::Result<ReadDir> {
-    Ok(ReadDir { inner: call(|| fs::read_dir(path))?, pace: Pace::quick() })
+    Ok(ReadDir { inner: call(|| fs::read_dir(path))?, speed: CallSpeed::quick() })
 }
 
 /// The iterator that [`read_dir`] returns.
 pub struct ReadDir {
     inner: fs::ReadDir,
-    pace: Pace,
+    speed: CallSpeed,
 }
 
 impl Iterator for ReadDir {
     type Item = io::Result<DirEntry>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(blocking::call(Kind::File, &self.pace, || self.inner.next())?.map(DirEntry))
+        Some(blocking::call(CallKind::File, &self.speed, || self.inner.next())?.map(DirEntry))
     }
 }
 

@@ -2,10 +2,11 @@
 
 use super::{FileTimes, Metadata, OpenOptions, Permissions, TryLockError, call};
 use crate::blocking;
+use crate::executor::CallKind;
 use crate::io::macros::{descriptor_traits, reads_through_reference, writes_through_reference};
 use crate::io::pipe::End;
 use crate::io::{Origin, Site, retry_with_pauses};
-use crate::scheduler::{Kind, Pace};
+use crate::policy::CallSpeed;
 use crate::sys::descriptor;
 use std::io::{self, IoSlice, IoSliceMut, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
@@ -25,7 +26,7 @@ enum Inner {
         _origin: Origin,
         file: fs::File,
         /// Of reads and writes, which depends on the file and not on who calls.
-        pace: Pace,
+        speed: CallSpeed,
     },
     /// A pipe, a terminal or a socket.
     Stream(Box<End<fs::File>>),
@@ -145,7 +146,7 @@ impl File {
 
     /// For a file that is known not to be a stream.
     pub(super) fn stored(file: fs::File, site: Site) -> Self {
-        Self(Inner::Stored { _origin: Origin::record(&file, site), file, pace: Pace::quick() })
+        Self(Inner::Stored { _origin: Origin::record(&file, site), file, speed: CallSpeed::quick() })
     }
 
     /// For a file of any type, in blocking mode, that nobody else has had.
@@ -157,7 +158,9 @@ impl File {
         };
         Self(match is_stream {
             true => Inner::Stream(Box::new(End::new(file, site))),
-            false => Inner::Stored { _origin: Origin::record(&file, site), file, pace: Pace::unknown() },
+            false => {
+                Inner::Stored { _origin: Origin::record(&file, site), file, speed: CallSpeed::unknown() }
+            }
         })
     }
 
@@ -193,7 +196,9 @@ impl File {
         stream: impl FnOnce(&End<fs::File>, B) -> R,
     ) -> R {
         match &self.0 {
-            Inner::Stored { file, pace, .. } => blocking::call(Kind::File, pace, || stored(file, buffer)),
+            Inner::Stored { file, speed, .. } => {
+                blocking::call(CallKind::File, speed, || stored(file, buffer))
+            }
             Inner::Stream(end) => stream(end, buffer),
         }
     }

@@ -4,8 +4,8 @@
 use super::Table;
 use crate::identity::is_outside_handlers;
 use crate::sys::Lock;
-use crate::sys::futex::Parker;
 use crate::sys::thread_state::SignalMask;
+use crate::time::Parker;
 use greenroom_netpoll::Critical;
 use std::marker::PhantomData;
 use std::ptr;

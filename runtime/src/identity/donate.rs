@@ -7,10 +7,11 @@ use crate::sys::futex::{self, WokenBy};
 use crate::sys::library;
 use crate::sys::stack::{Stack, Stacks};
 use crate::sys::thread::{Attributes, KernelThread};
+use crate::time;
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, mem, ptr};
 
 /// How much of the stack glibc is told of. One size for all, so that one template serves all.
@@ -30,7 +31,7 @@ pub(super) fn donate(glibc: &Glibc, stacks: &Arc<Stacks>) -> io::Result<Identity
         }
         // SAFETY: nothing has run under it.
         let mut retirement = unsafe { identity.retire() }.map_err(|(_, error)| error)?;
-        while let Err(unfinished) = retirement.finish_by(Instant::now() + Duration::from_secs(1)) {
+        while let Err(unfinished) = retirement.finish_by(time::now() + Duration::from_secs(1)) {
             retirement = unfinished;
         }
     }

@@ -4,6 +4,7 @@
 use super::{GLIBC, Identity, arch, ids};
 use crate::sys::futex::{self, WokenBy};
 use crate::sys::thread::{self, KernelThread};
+use crate::time;
 use libc::c_int;
 use std::io;
 use std::mem::ManuallyDrop;
@@ -60,7 +61,7 @@ impl Retirement {
     pub(crate) fn finish_by(self, deadline: Instant) -> Result<(), Self> {
         let alive = &self.identity.header().alive;
         while alive.load(Acquire) != 0 {
-            let Some(timeout) = deadline.checked_duration_since(Instant::now()) else { return Err(self) };
+            let Some(timeout) = deadline.checked_duration_since(time::now()) else { return Err(self) };
             futex::wait(alive, 1, Some(timeout), WokenBy::ThreadExit);
         }
         drop(ManuallyDrop::into_inner(self.identity.stack));

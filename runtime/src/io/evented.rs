@@ -2,9 +2,11 @@
 
 use super::sharing::Sharing;
 use super::{Origin, Patience, Site};
-use crate::scheduler::{Active, Awaited, Cause};
+use crate::executor::Current;
+use crate::record::{Awaited, Cause};
 use crate::sys::descriptor::MAX_SLICES;
-use crate::wait::{self, DEAF_INTERVAL, Limit, Stop, Waiter, cancel};
+use crate::time;
+use crate::wait::{self, Limit, RECHECK_INTERVAL, Stop, Waiter, cancel};
 use greenroom_netpoll::{Direction, Poller, Source, Tick, Waiting, poll_descriptors};
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice};
@@ -211,9 +213,11 @@ impl<T: AsFd> Evented<T> {
         seen: Tick,
         limit: Limit,
     ) -> io::Result<bool> {
-        let waited = match Active::with(|active| {
-            let active = active.filter(|active| active.can_park())?;
-            Some(self.enlist(waiting, seen, || active.waker(), || active.poller()))
+        let waited = match Current::with(|current| {
+            let current = current.filter(|current| current.can_park())?;
+            let poller =
+                || current.executor.poller(self.get().as_fd().as_raw_fd()).expect("a task's runtime has one");
+            Some(self.enlist(waiting, seen, || current.waker(), poller))
         }) {
             // `close` wakes only those who had enlisted.
             Some(Ok(true)) => {
@@ -245,9 +249,9 @@ impl<T: AsFd> Evented<T> {
 
     /// A plain thread asks the kernel directly, and so needs no runtime.
     fn block_thread(&self, direction: Direction, deadline: Option<Instant>) -> io::Result<()> {
-        let look_at_token = cancel::current_token().map(|_| Instant::now() + DEAF_INTERVAL);
+        let look_at_token = cancel::current_token().map(|_| time::now() + RECHECK_INTERVAL);
         let timeout =
-            wait::earlier(deadline, look_at_token).map(|time| time.saturating_duration_since(Instant::now()));
+            wait::earlier(deadline, look_at_token).map(|time| time.saturating_duration_since(time::now()));
         poll_descriptors([(self.get().as_fd(), direction)], timeout).map(drop)
     }
 }

@@ -6,7 +6,8 @@
 
 use super::{Evented, Origin, Patience, can_only_block};
 use crate::channel::{Bid, Place, Reservation, Selectable};
-use crate::scheduler::{Kind, Pace};
+use crate::executor::CallKind;
+use crate::policy::CallSpeed;
 use crate::sys::{Defer, Lock, descriptor};
 use crate::wait::Limit;
 use crate::{Cancelled, blocking};
@@ -35,8 +36,8 @@ pub(super) struct Held {
 
 /// It blocks if another process has taken the input, and so takes no file call's place.
 pub(super) fn call<R>(f: impl FnOnce() -> R) -> Result<R, Cancelled> {
-    static PACE: Pace = Pace::unknown();
-    blocking::call_within(Limit::CANCEL, Kind::Blocking, &PACE, f)
+    static SPEED: CallSpeed = CallSpeed::unknown();
+    blocking::call_within(Limit::CANCEL, CallKind::Blocking, &SPEED, f)
 }
 
 impl Held {

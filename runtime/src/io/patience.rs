@@ -2,12 +2,13 @@
 
 use crate::sys::descriptor;
 use crate::task;
+use crate::time;
 use crate::wait::{Waiter, cancel};
 use greenroom_netpoll::Direction;
 use socket2::SockRef;
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
@@ -59,9 +60,9 @@ pub(crate) fn retry_with_pauses<R>(
     if !would_block(&outcome) {
         return outcome;
     }
-    let (began, timeout) = (Instant::now(), timeout().unwrap_or(Duration::MAX));
+    let (began, timeout) = (time::now(), timeout().unwrap_or(Duration::MAX));
     while would_block(&outcome)
-        && let waited = began.elapsed()
+        && let waited = time::since(began)
         && waited < timeout
     {
         task::sleep_cancellable(waited.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(timeout - waited))?;

@@ -5,7 +5,9 @@
 
 use super::macros::{descriptor_traits, writes_through_reference};
 use crate::blocking;
-use crate::scheduler::{Awaited, Kind, Pace};
+use crate::executor::CallKind;
+use crate::policy::CallSpeed;
+use crate::record::Awaited;
 use crate::wait::permits::Permits;
 use std::cell::Cell;
 use std::fmt;
@@ -17,7 +19,7 @@ struct Stream {
     turn: Permits,
     /// How many locks the caller holds, since they nest. A task has its thread-locals to itself.
     depth: &'static LocalKey<Cell<usize>>,
-    pace: Pace,
+    speed: CallSpeed,
 }
 
 struct Turn {
@@ -36,7 +38,7 @@ impl Stream {
 
     fn call<R>(&'static self, f: impl FnOnce() -> R) -> R {
         let _turn = self.take_turn();
-        blocking::call(Kind::File, &self.pace, f)
+        blocking::call(CallKind::File, &self.speed, f)
     }
 }
 
@@ -81,7 +83,7 @@ macro_rules! output {
 
             fn stream() -> &'static Stream {
                 thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
-                static STREAM: Stream = Stream { turn: Permits::new(1), depth: &DEPTH, pace: Pace::unknown() };
+                static STREAM: Stream = Stream { turn: Permits::new(1), depth: &DEPTH, speed: CallSpeed::unknown() };
                 &STREAM
             }
         }

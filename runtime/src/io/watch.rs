@@ -3,17 +3,17 @@
 use super::Evented;
 use super::input::ReadableInput;
 use crate::channel::{Bid, Place, Receiver, Reservation, Selectable};
-use crate::runtime;
-use crate::scheduler::Active;
+use crate::executor::{Current, Executor};
+use crate::launch;
 use crate::sys::{Defer, descriptor};
-use crate::wait::DEAF_INTERVAL;
-use greenroom_netpoll::{Direction, Poller, Tick, Waiting};
+use crate::time;
+use crate::wait::RECHECK_INTERVAL;
+use greenroom_netpoll::{Direction, Tick, Waiting};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::panic::Location;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
 
 /// A receiver that has a message whenever a read of `descriptor` would not wait: there is data, a
 /// connection, end-of-file or an error. Receiving consumes nothing, and it never disconnects.
@@ -94,7 +94,7 @@ impl<T: AsFd> Evented<T> {
                 }
             }))),
             Some(_) => Place::Ready,
-            None => Place::At(Some(Instant::now() + DEAF_INTERVAL)),
+            None => Place::At(Some(time::now() + RECHECK_INTERVAL)),
         }
     }
 
@@ -105,11 +105,15 @@ impl<T: AsFd> Evented<T> {
         seen: Tick,
         waker: impl Fn() -> Waker,
     ) -> Option<bool> {
-        let mut enlist =
-            |poller: Arc<Poller>| self.enlist(waiting, seen, &waker, || Arc::clone(&poller)).ok();
-        match Active::with(|active| active.filter(|active| active.can_park()).map(Active::poller)) {
-            Some(poller) => enlist(poller),
-            None => runtime::with_current(|scheduler| scheduler.lend_poller(enlist)).ok()??,
-        }
+        let descriptor = self.get().as_fd().as_raw_fd();
+        let enlist = |executor: &dyn Executor| {
+            let poller = executor.poller(descriptor)?;
+            let enlisted = self.enlist(waiting, seen, &waker, || Arc::clone(&poller)).ok();
+            if !Current::with(|current| current.is_some_and(Current::can_park)) {
+                executor.attend_to(descriptor);
+            }
+            enlisted
+        };
+        launch::with_executor(enlist).ok()?
     }
 }

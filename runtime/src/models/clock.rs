@@ -11,7 +11,7 @@ thread_local! {
 pub(super) fn reset() {
     NOW.set(Duration::ZERO);
     // The epoch is set by whichever execution asks first, and its reading must not be counted.
-    crate::sys::clock::now();
+    crate::time::now_nanos();
     NOW.set(Duration::from_secs(1));
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Data, UNBOUNDED, check, spawn};
 use crate::futex_table::Bucket;
-use crate::sys::futex::Parker;
+use crate::time::Parker;
 use loom::sync::atomic::{AtomicU32, Ordering::*, fence};
 use loom::sync::{Condvar, Mutex};
 use std::sync::Arc;

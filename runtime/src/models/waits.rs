@@ -1,9 +1,9 @@
 //! The lock, the parker, permits and events.
 
 use super::{Data, TIMEOUT, UNBOUNDED, check, spawn};
-use crate::scheduler::Awaited;
-use crate::sys::futex::Parker;
+use crate::record::Awaited;
 use crate::sys::lock::Lock;
+use crate::time::Parker;
 use crate::wait::Limit;
 use crate::wait::event::Event;
 use crate::wait::permits::Permits;

@@ -3,8 +3,9 @@
 //! Nothing interrupts the C library's resolver. So a helper makes the call, and a caller that gives up
 //! leaves it to finish. The helper keeps its place under `max_lookups` until then.
 
+use crate::executor::CallKind;
 use crate::io::can_only_block;
-use crate::scheduler::{Kind, Pace};
+use crate::policy::CallSpeed;
 use crate::sys::Defer;
 use crate::wait::{Limit, Waiter};
 use crate::{CancelToken, blocking, channel, task};
@@ -20,10 +21,10 @@ type Found = io::Result<vec::IntoIter<SocketAddr>>;
 pub(super) fn look_up(
     name: impl ToSocketAddrs<Iter = vec::IntoIter<SocketAddr>> + Clone + Send + 'static,
 ) -> Found {
-    static PACE: Pace = Pace::unknown();
+    static SPEED: CallSpeed = CallSpeed::unknown();
     let resolve = move || {
         crate::check_cancelled()?;
-        blocking::call_within(Limit::CANCEL, Kind::Lookup, &PACE, || name.to_socket_addrs())
+        blocking::call_within(Limit::CANCEL, CallKind::Lookup, &SPEED, || name.to_socket_addrs())
     };
     if !can_only_block()
         && let Some(found) = in_helper(resolve.clone())

@@ -1,6 +1,6 @@
 //! A meeting point.
 
-use crate::scheduler::Awaited;
+use crate::record::Awaited;
 use crate::wait::Limit;
 use crate::wait::event::Event;
 use std::fmt;

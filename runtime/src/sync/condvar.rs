@@ -2,7 +2,7 @@
 
 use super::MutexGuard;
 use crate::Cancelled;
-use crate::scheduler::Awaited;
+use crate::record::Awaited;
 use crate::wait::event::Event;
 use crate::wait::{Limit, Stop};
 use std::fmt;

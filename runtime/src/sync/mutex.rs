@@ -2,7 +2,8 @@
 
 use super::poison::{Poison, WasPanicking, guard_formats, lock_basics};
 use crate::Cancelled;
-use crate::scheduler::{Awaited, Holding};
+use crate::executor::Holding;
+use crate::record::Awaited;
 use crate::wait::permits::Permits;
 use crate::wait::{Limit, Stop};
 use std::cell::UnsafeCell;

@@ -1,6 +1,7 @@
 //! Running something once.
 
-use crate::scheduler::{Awaited, Holding};
+use crate::executor::Holding;
+use crate::record::Awaited;
 use crate::sys::Defer;
 use crate::wait::Limit;
 use crate::wait::event::Event;

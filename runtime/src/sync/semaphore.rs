@@ -1,7 +1,7 @@
 //! A limit on how many tasks do something at once.
 
 use crate::Cancelled;
-use crate::scheduler::Awaited;
+use crate::record::Awaited;
 use crate::wait::permits::Permits;
 use crate::wait::{Limit, Stop};
 use std::sync::Arc;

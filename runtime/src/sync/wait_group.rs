@@ -1,7 +1,7 @@
 //! Waiting for a number of things to be done.
 
 use crate::Cancelled;
-use crate::scheduler::Awaited;
+use crate::record::Awaited;
 use crate::sys::Lock;
 use crate::task::{self, JoinHandle};
 use crate::wait::event::Event;

@@ -3,7 +3,7 @@
 
 pub(crate) use super::futex::{wait, wake_one};
 pub(crate) use super::lock::{Lock, LockGuard};
-pub(crate) use crossbeam_deque::Injector;
+pub(crate) use crossbeam_deque::{Injector, Stealer, Worker as Deque};
 pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::atomic::{
     AtomicBool, AtomicU8, AtomicU32 as FutexWord, AtomicU64, AtomicUsize, fence,

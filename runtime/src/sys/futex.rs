@@ -1,12 +1,10 @@
-//! Blocking an OS thread.
+//! The kernel's futex calls.
 
 use super::check;
-use super::facade::{self, FutexWord};
 use libc::c_long;
-use std::sync::atomic::{AtomicU32, Ordering::*};
-use std::sync::{Arc, OnceLock};
-use std::task::Wake;
-use std::time::{Duration, Instant};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
 use std::{io, ptr};
 
 pub(crate) type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
@@ -60,37 +58,4 @@ unsafe fn call(
     let syscall = UNCAPTURED.get().copied().unwrap_or(libc::syscall);
     // SAFETY: the caller's promise.
     check(unsafe { syscall(libc::SYS_futex, address, operation, value, timeout) })
-}
-
-/// Blocks one thread until it is unparked. An unpark that comes first is remembered.
-///
-/// Not `std::thread::park`, whose token belongs to the user's code.
-#[derive(Default)]
-pub(crate) struct Parker(FutexWord);
-
-const AWAKE: u32 = 0;
-const NOTIFIED: u32 = 1;
-const ASLEEP: u32 = 2;
-
-impl Parker {
-    /// May return early for no reason.
-    pub(crate) fn park(&self, deadline: Option<Instant>) {
-        if self.0.compare_exchange(AWAKE, ASLEEP, Relaxed, Relaxed).is_ok() {
-            let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            facade::wait(&self.0, ASLEEP, timeout, WokenBy::ThisProcess);
-        }
-        self.0.swap(AWAKE, Acquire);
-    }
-
-    pub(crate) fn unpark(&self) {
-        if self.0.swap(NOTIFIED, Release) == ASLEEP {
-            facade::wake_one(&self.0);
-        }
-    }
-}
-
-impl Wake for Parker {
-    fn wake(self: Arc<Self>) {
-        self.unpark();
-    }
 }

@@ -1,7 +1,6 @@
 //! Thin wrappers over Linux. Nothing here knows of tasks.
 
 pub(crate) mod census;
-pub(crate) mod clock;
 pub(crate) mod descriptor;
 #[cfg_attr(all(test, loom), path = "loom/facade.rs")]
 pub(crate) mod facade;
@@ -22,6 +21,7 @@ pub(crate) use facade::{Lock, LockGuard};
 pub(crate) use per_process::PerProcess;
 pub(crate) use stderr::{offer_to_stderr, write_all_to_stderr, write_to_stderr};
 
+use std::collections::VecDeque;
 use std::io;
 
 /// Turns a C call's -1 into the error that it stands for.
@@ -36,6 +36,13 @@ pub(crate) fn prefetch(_address: usize) {
     // SAFETY: a prefetch never faults, and every x86-64 has it.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address as _)
+    }
+}
+
+/// Gives back the room that a burst took, but for some that the next will need.
+pub(crate) fn shrink_if_sparse<T>(queue: &mut VecDeque<T>) {
+    if queue.len() < queue.capacity() / 4 {
+        queue.shrink_to(4096);
     }
 }
 

@@ -200,11 +200,6 @@ impl KernelThread {
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
 
-    /// The clock of a thread on a core never reads the same twice.
-    pub(crate) fn is_on_core(self) -> bool {
-        self.cpu_time() != self.cpu_time()
-    }
-
     /// Whether it could run and does not.
     pub(crate) fn waits_for_core(self) -> bool {
         let before = self.cpu_time();

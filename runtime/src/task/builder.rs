@@ -1,8 +1,8 @@
 //! Spawning a task with a name or a stack size.
 
 use super::JoinHandle;
-use crate::runtime::{self, check_stack_size};
-use crate::scheduler::{Job, Options};
+use crate::launch::{self, check_stack_size};
+use crate::record::{Options, TaskRecord};
 use std::io;
 use std::panic::Location;
 
@@ -53,7 +53,7 @@ impl Builder {
         T: Send + 'static,
     {
         let (site, options) = (Location::caller(), self.into_options()?);
-        runtime::with_current(|scheduler| JoinHandle::start(scheduler, Job::owning(site, options, f)))?
+        launch::with_executor(|executor| JoinHandle::start(executor, TaskRecord::owning(site, options, f)))?
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! A handle to a task, and the `park` that goes with it.
 
-use crate::scheduler::{Active, Awaited, Job, Options, Signal};
+use crate::executor::Current;
+use crate::record::{Awaited, Options, Signal, TaskRecord};
 use crate::wait::{self, Limit, Waiter};
 use std::num::NonZeroU64;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
@@ -16,7 +17,7 @@ thread_local! {
 /// A handle to a task, as [`std::thread::Thread`] is to a thread.
 #[derive(Clone)]
 #[repr(transparent)]
-pub struct Task(pub(super) Arc<Job>);
+pub struct Task(pub(super) Arc<TaskRecord>);
 
 impl UnwindSafe for Task {}
 impl RefUnwindSafe for Task {}
@@ -32,19 +33,19 @@ impl fmt::Display for TaskId {
 }
 
 impl Task {
-    pub(crate) fn new(job: Arc<Job>) -> Self {
-        Self(job)
+    pub(crate) fn new(task: Arc<TaskRecord>) -> Self {
+        Self(task)
     }
 
-    pub(super) fn from_ref(job: &Arc<Job>) -> &Self {
+    pub(super) fn from_ref(task: &Arc<TaskRecord>) -> &Self {
         // SAFETY: `Task` is a transparent wrapper.
-        unsafe { &*std::ptr::from_ref(job).cast() }
+        unsafe { &*std::ptr::from_ref(task).cast() }
     }
 
     /// A record that is never run, to carry a plain thread's id, name and token.
     fn for_this_thread() -> Self {
         let options = Options { name: thread::current().name().map(str::to_owned), stack_size: None };
-        Self(Arc::clone(Job::owning(Location::caller(), Some(Box::new(options)), || ()).job()))
+        Self(Arc::clone(TaskRecord::owning(Location::caller(), Some(Box::new(options)), || ()).1.task()))
     }
 
     /// The task's id.
@@ -83,7 +84,7 @@ impl fmt::Display for Task {
 
 /// The calling task. A plain thread gets a handle that stands for that thread.
 pub fn current() -> Task {
-    let task = Active::with(|active| active.map(|active| Task(active.shared_job())));
+    let task = Current::with(|current| current.map(|current| Task(current.shared_task())));
     task.unwrap_or_else(|| THREAD_AS_TASK.try_with(Task::clone).unwrap_or_else(|_| Task::for_this_thread()))
 }
 
@@ -107,15 +108,15 @@ fn park_within(limit: Limit) {
         }
     }
 
-    let (Task(job), waiter, limit) = (current(), Waiter::current(), limit.on(Awaited::Park.with(0)));
-    let unparked = || job.clear(Signal::Unparked).then_some(());
+    let (Task(task), waiter, limit) = (current(), Waiter::current(), limit.on(Awaited::Park.with(0)));
+    let unparked = || task.clear(Signal::Unparked).then_some(());
     if let Waiter::Task = waiter {
-        job.ensure_listener(|| waiter.waker());
+        task.ensure_listener(|| waiter.waker());
         _ = waiter.until(limit, unparked);
     } else {
-        let mut outer = job.listener();
-        job.listen(Some(Arc::new(Both(waiter.waker(), outer.clone())).into()));
-        let _restore = crate::sys::Defer(|| drop(job.listen(outer.take())));
+        let mut outer = task.listener();
+        task.listen(Some(Arc::new(Both(waiter.waker(), outer.clone())).into()));
+        let _restore = crate::sys::Defer(|| drop(task.listen(outer.take())));
         _ = waiter.until(limit, unparked);
     }
     wait::spend_budget();

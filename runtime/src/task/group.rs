@@ -1,13 +1,14 @@
 //! Tasks that succeed or fail together.
 
 use super::{JoinHandle, Task};
-use crate::scheduler::{Awaited, Holding, Job};
+use crate::executor::Holding;
+use crate::record::{Awaited, TaskRecord};
 use crate::sys::Lock;
 use crate::wait::Limit;
 use crate::wait::cancel::{self, Inheritance};
 use crate::wait::event::Event;
 use crate::wait::permits::Permits;
-use crate::{CancelToken, runtime};
+use crate::{CancelToken, launch};
 use slab::Slab;
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe, Location};
@@ -111,10 +112,10 @@ impl<E: Send + 'static> Group<E> {
         let key = shared.state.lock().members.insert(None);
         let member = Member { shared: Arc::clone(shared), key, ran: false };
         let started = builder.into_options().and_then(|options| {
-            runtime::with_current(|scheduler| {
-                let outcome = Job::owning(site, options, move || member.run(f));
-                shared.state.lock().members[key] = Some(Task::new(Arc::clone(outcome.job())));
-                JoinHandle::start(scheduler, outcome)
+            launch::with_executor(|executor| {
+                let (task, outcome) = TaskRecord::owning(site, options, move || member.run(f));
+                shared.state.lock().members[key] = Some(Task::new(Arc::clone(&task)));
+                JoinHandle::start_owned(executor, (task, outcome))
             })?
         });
         super::expect_spawned(started);

@@ -2,7 +2,8 @@
 
 use super::Task;
 use crate::Cancelled;
-use crate::scheduler::{Active, Awaited, Job, Outcome, Scheduler, Signal};
+use crate::executor::{Current, Executor};
+use crate::record::{Awaited, Claim, Outcome, Signal, TaskRecord};
 use crate::wait::{Limit, Stop, Waiter, cancel};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -15,15 +16,25 @@ use std::{fmt, io, thread};
 /// Dropping it lets the task run on. Async code can `.await` it.
 pub struct JoinHandle<T> {
     outcome: Outcome<T>,
-    /// The address of the task's scheduler.
-    home: usize,
+    /// Whether a scope or a group waits for the task even without this handle.
+    is_owned: bool,
 }
 
 impl<T> JoinHandle<T> {
     #[inline]
-    pub(crate) fn start(scheduler: &Arc<Scheduler>, outcome: Outcome<T>) -> io::Result<Self> {
-        scheduler.spawn(Arc::clone(outcome.job()))?;
-        Ok(Self { outcome, home: scheduler.address() })
+    pub(crate) fn start(executor: &dyn Executor, (task, outcome): (Claim, Outcome<T>)) -> io::Result<Self> {
+        executor.start(task)?;
+        Ok(Self { outcome, is_owned: false })
+    }
+
+    /// As `start`, for a task of a scope or a group.
+    #[inline]
+    pub(super) fn start_owned(
+        executor: &dyn Executor,
+        (task, outcome): (Claim, Outcome<T>),
+    ) -> io::Result<Self> {
+        executor.start(task)?;
+        Ok(Self { outcome, is_owned: true })
     }
 
     /// Parks until the task ends. The error is the payload of its panic, or a
@@ -52,17 +63,17 @@ impl<T> JoinHandle<T> {
     /// Makes the task's cancellable waits fail from now on, with [`Cancelled::Requested`]. The task
     /// still runs, and still has a result.
     pub fn cancel(&self) {
-        self.outcome.job().signal(Signal::Cancelled);
+        self.outcome.task().signal(Signal::Cancelled);
     }
 
     /// Whether [`join`](Self::join) would return at once.
     pub fn is_finished(&self) -> bool {
-        self.outcome.job().is_over()
+        self.outcome.task().is_over()
     }
 
     /// The task.
     pub fn task(&self) -> &Task {
-        Task::from_ref(self.outcome.job())
+        Task::from_ref(self.outcome.task())
     }
 
     /// The same as [`task`](Self::task), under std's name.
@@ -72,7 +83,7 @@ impl<T> JoinHandle<T> {
 
     #[inline]
     pub(crate) fn wait(&mut self, limit: Limit) -> Result<(), Stop> {
-        if self.is_finished() { Ok(()) } else { wait_for(self.outcome.job(), self.home, limit) }
+        if self.is_finished() { Ok(()) } else { wait_for(self.outcome.task(), limit) }
     }
 }
 
@@ -86,22 +97,20 @@ pub(crate) fn expect_spawned<H>(spawned: io::Result<H>) -> H {
     }
 }
 
-fn wait_for(job: &Arc<Job>, home: usize, limit: Limit) -> Result<(), Stop> {
+fn wait_for(task: &Arc<TaskRecord>, limit: Limit) -> Result<(), Stop> {
     let waiter = Waiter::current();
-    job.watch(waiter.waker());
-    run_next_if_unstarted(job, home);
-    waiter.until(limit.on(Awaited::Join.at(&**job)), || job.is_over().then_some(()))
+    task.watch(waiter.waker());
+    waiter.until(limit.on(Awaited::Join.at(&**task)), || task.is_over().then_some(()))
 }
 
-/// For a task that is about to park until `job` ends, or to end itself. `home` is the address of the job's scheduler.
-pub(super) fn run_next_if_unstarted(job: &Arc<Job>, home: usize) {
-    Active::with(|active| {
-        if let Some(active) = active
-            .filter(|active| !job.is_claimed() && active.can_park() && active.scheduler().address() == home)
-        {
-            active.promote(job);
+impl<T> Drop for JoinHandle<T> {
+    #[inline]
+    fn drop(&mut self) {
+        let task = self.outcome.task();
+        if !self.is_owned && !task.is_started() {
+            Current::with(|current| current.map(|current| current.executor.detach(task)));
         }
-    });
+    }
 }
 
 impl<T> Future for JoinHandle<T> {
@@ -109,7 +118,7 @@ impl<T> Future for JoinHandle<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         if !self.is_finished() {
-            self.outcome.job().watch(context.waker().clone());
+            self.outcome.task().watch(context.waker().clone());
         }
         self.outcome.take().map_or(Poll::Pending, Poll::Ready)
     }

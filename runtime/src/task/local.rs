@@ -1,6 +1,7 @@
 //! Values of which each task has its own.
 
-use crate::scheduler::{Active, contain_panic};
+use crate::executor::Current;
+use crate::record::contain_panic;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -102,7 +103,9 @@ impl<T: 'static> LocalKey<T> {
             None => {
                 let value = Rc::new(make());
                 VALUES.with_borrow_mut(|values| values.push((address, Some(value.clone()))));
-                Active::with(|active| active.inspect(|active| active.at_task_end(drop_values)).map(drop));
+                Current::with(|current| {
+                    current.inspect(|current| current.at_task_end(drop_values)).map(drop)
+                });
                 value
             }
         };

@@ -10,7 +10,7 @@ mod join;
 mod local;
 mod scope;
 
-pub use crate::scheduler::ShutDown;
+pub use crate::record::ShutDown;
 pub use builder::Builder;
 pub use current::{Task, TaskId, current, park, park_timeout};
 pub use group::{Group, Unfinished};
@@ -22,6 +22,7 @@ pub use std::thread::{Result, panicking};
 pub(crate) use join::expect_spawned;
 
 use crate::Cancelled;
+use crate::time;
 use crate::wait::{self, cancel};
 use std::time::{Duration, Instant};
 
@@ -69,7 +70,7 @@ pub fn sleep(duration: Duration) {
 
 /// Parks until `deadline` or later. Cancellation does not shorten it.
 pub fn sleep_until(deadline: Instant) {
-    sleep(deadline.saturating_duration_since(Instant::now()));
+    sleep(deadline.saturating_duration_since(time::now()));
 }
 
 /// As [`sleep`], but ends early if the task is cancelled or its deadline passes.

@@ -1,14 +1,13 @@
 //! Tasks that borrow.
 
-use super::join::run_next_if_unstarted;
 use super::{Builder, JoinHandle, Task};
-use crate::scheduler::{Awaited, Holding, Job};
+use crate::executor::Holding;
+use crate::record::{Awaited, TaskRecord};
 use crate::sys::Lock;
 use crate::wait::Limit;
 use crate::wait::cancel::{self, Inheritance, shield};
 use crate::wait::event::Event;
-use crate::{Cancelled, runtime};
-use std::collections::VecDeque;
+use crate::{Cancelled, launch};
 use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::Arc;
@@ -33,9 +32,6 @@ struct Children {
     running: usize,
     /// Failures, less those that `join` has returned. A join can be counted before its failure is.
     unseen_failures: isize,
-    /// Includes all that have not started, with their schedulers' addresses.
-    recent: VecDeque<(Arc<Job>, usize)>,
-    owner_waits: bool,
 }
 
 /// The right to wait for a scoped task and take its result.
@@ -92,43 +88,19 @@ where
 
 impl Shared {
     fn wait_for_children(&self) {
-        self.children.lock().owner_waits = true;
-        self.run_a_child_next();
         _ = self
             .changed
             .wait_until(Limit::NONE.on(Awaited::Scope.at(self)), || self.children.lock().running == 0);
-    }
-
-    /// While the owner waits, unstarted children run one after another in its place, so that nested
-    /// scopes need stacks in proportion to their depth.
-    fn run_a_child_next(&self) {
-        let mut children = self.children.lock();
-        let unstarted = std::iter::from_fn(|| children.recent.pop_front()).find(|(job, _)| !job.is_claimed());
-        drop(children);
-        unstarted.into_iter().for_each(|(job, home)| run_next_if_unstarted(&job, home));
-    }
-
-    fn add_child(&self, job: &Arc<Job>, home: usize) {
-        let mut children = self.children.lock();
-        children.running += 1;
-        if children.recent.len() == children.recent.capacity() {
-            children.recent.retain(|(job, _)| !job.is_claimed());
-            let kept = children.recent.len();
-            children.recent.reserve(kept.max(16));
-        }
-        children.recent.push_back((Arc::clone(job), home));
     }
 
     fn child_ended(&self, failed: bool) {
         let mut children = self.children.lock();
         children.running -= 1;
         children.unseen_failures += isize::from(failed);
-        let (last, owner_waits) = (children.running == 0, children.owner_waits);
+        let last = children.running == 0;
         drop(children);
         if last {
             self.changed.notify_one();
-        } else if owner_waits {
-            self.run_a_child_next();
         }
     }
 }
@@ -163,16 +135,17 @@ impl Builder {
         T: Send + 'scope,
     {
         let (site, options) = (Location::caller(), self.into_options()?);
-        runtime::with_current(|scheduler| {
+        launch::with_executor(|executor| {
             let shared = Arc::clone(&scope.shared);
             let main = move || Holding::shared(&*scope.shared).during(|| scope.inheritance.run(f));
             // SAFETY: `scope` returns only after the epilogue of each child that it has counted. The
             // outcome borrows `'scope`, so it is dropped before that or never.
-            let outcome =
-                unsafe { Job::borrowing(site, options, main, move |failed| shared.child_ended(failed)) };
-            scope.shared.add_child(outcome.job(), scheduler.address());
+            let task = unsafe {
+                TaskRecord::borrowing(site, options, main, move |failed| shared.child_ended(failed))
+            };
+            scope.shared.children.lock().running += 1;
             // The caller is told of a task that could not start, so it does not also fail the scope.
-            let handle = JoinHandle::start(scheduler, outcome)
+            let handle = JoinHandle::start_owned(executor, task)
                 .inspect_err(|_| scope.shared.children.lock().unseen_failures -= 1)?;
             Ok(ScopedJoinHandle { handle, shared: &scope.shared })
         })?

@@ -4,8 +4,10 @@
 
 use super::token::{CancelToken, Subscription};
 use super::{Waiter, earlier};
-use crate::scheduler::{Active, Job, Phase, ShutDown, Signal};
+use crate::executor::{Current, Phase};
+use crate::record::{ShutDown, Signal, TaskRecord};
 use crate::sys::Defer;
+use crate::time;
 use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
@@ -59,7 +61,7 @@ impl Carried {
     fn take_on(self) -> Self {
         let before = CARRIED.replace(self);
         if before.deadline != self.deadline {
-            Active::with(|active| active.map(|active| active.note_deadline(self.deadline)));
+            Current::with(|current| current.map(|current| current.note_deadline(self.deadline)));
         }
         before
     }
@@ -127,7 +129,7 @@ impl From<Cancelled> for io::Error {
 /// ```
 #[inline]
 pub fn with_timeout<R>(timeout: Duration, f: impl FnOnce() -> R) -> R {
-    with_optional_deadline(Instant::now().checked_add(timeout), f)
+    with_optional_deadline(time::now().checked_add(timeout), f)
 }
 
 /// Runs `f` with a deadline, after which every cancellable wait inside it fails with
@@ -228,29 +230,29 @@ impl Inheritance {
     /// Runs `f` in the task that is inherited from, and meanwhile passes on its `JoinHandle::cancel`.
     pub(crate) fn passing_on_cancel<R>(&self, f: impl FnOnce() -> R) -> R {
         struct Relay {
-            job: Arc<Job>,
+            task: Arc<TaskRecord>,
             token: CancelToken,
             next: Waker,
         }
         impl Wake for Relay {
             fn wake(self: Arc<Self>) {
-                if self.job.has(Signal::Cancelled) {
+                if self.task.has(Signal::Cancelled) {
                     self.token.cancel();
                 }
                 self.next.wake_by_ref();
             }
         }
 
-        Active::with(|active| {
-            let Some(active) = active.filter(|_| !CARRIED.get().shield.hides_cancel()) else { return f() };
-            let job = active.job();
-            let mut outer = job.listener();
-            let next = outer.clone().unwrap_or_else(|| active.waker());
-            job.listen(Some(
-                Arc::new(Relay { job: active.shared_job(), token: self.token.clone(), next }).into(),
+        Current::with(|current| {
+            let Some(current) = current.filter(|_| !CARRIED.get().shield.hides_cancel()) else { return f() };
+            let task = current.task();
+            let mut outer = task.listener();
+            let next = outer.clone().unwrap_or_else(|| current.waker());
+            task.listen(Some(
+                Arc::new(Relay { task: current.shared_task(), token: self.token.clone(), next }).into(),
             ));
-            let _restore = Defer(|| drop(job.listen(outer.take())));
-            if job.has(Signal::Cancelled) {
+            let _restore = Defer(|| drop(task.listen(outer.take())));
+            if task.has(Signal::Cancelled) {
                 self.token.cancel();
             }
             f()
@@ -270,25 +272,25 @@ pub(crate) fn current_token() -> Option<CancelToken> {
 #[inline]
 pub(crate) fn check() -> Result<Option<Instant>, Cancelled> {
     let carried = CARRIED.get();
-    let from_outside = |active: &Active<'_>| {
-        if carried.shield == Shield::None && active.phase() != Phase::Running {
+    let from_outside = |current: &Current<'_>| {
+        if carried.shield == Shield::None && current.phase() != Phase::Running {
             return Some(Cancelled::Shutdown);
         }
-        active.job().has(Signal::Cancelled).then_some(Cancelled::Requested)
+        current.task().has(Signal::Cancelled).then_some(Cancelled::Requested)
     };
     let cause =
-        Active::with(|active| active.filter(|_| !carried.shield.hides_cancel()).and_then(from_outside))
+        Current::with(|current| current.filter(|_| !carried.shield.hides_cancel()).and_then(from_outside))
             .or_else(|| {
                 with_attached(|attached| attached.token.is_cancelled())?.then_some(Cancelled::Requested)
             })
-            .or_else(|| (carried.deadline? <= Instant::now()).then_some(Cancelled::Deadline));
+            .or_else(|| (carried.deadline? <= time::now()).then_some(Cancelled::Deadline));
     cause.map_or(Ok(carried.deadline), |cause| Err(deliver(cause)))
 }
 
 #[cold]
 fn deliver(cause: Cancelled) -> Cancelled {
-    let ignored_before = |active: &Active<'_>| active.job().raise(Signal::WarnedOfShutdown);
-    if cause == Cancelled::Shutdown && Active::with(|active| active.is_some_and(ignored_before)) {
+    let ignored_before = |current: &Current<'_>| current.task().raise(Signal::WarnedOfShutdown);
+    if cause == Cancelled::Shutdown && Current::with(|current| current.is_some_and(ignored_before)) {
         unwind_if_shutting_down();
     }
     // A loop that ignores the error must not keep its processor.
@@ -300,8 +302,8 @@ fn deliver(cause: Cancelled) -> Cancelled {
 #[inline]
 pub(super) fn subscribe(waiter: &Waiter) {
     if !CARRIED.get().shield.hides_cancel() {
-        Active::with(|active| {
-            active.inspect(|active| active.job().ensure_listener(|| active.waker())).map(drop)
+        Current::with(|current| {
+            current.inspect(|current| current.task().ensure_listener(|| current.waker())).map(drop)
         });
     }
     with_attached(|Attached { token, subscription }| {
@@ -315,11 +317,11 @@ pub(crate) fn unwind_if_shutting_down() {
     #[cold]
     fn unwind() {
         if cfg!(panic = "unwind") && CARRIED.get().shield == Shield::None && !thread::panicking() {
-            Active::with(|active| active.map(Active::begin_unwind));
+            Current::with(|current| current.map(Current::begin_unwind));
             panic::resume_unwind(Box::new(ShutDown));
         }
     }
-    if Active::with(|active| active.is_some_and(|active| active.phase() >= Phase::Unwinding)) {
+    if Current::with(|current| current.is_some_and(|current| current.phase() >= Phase::Unwinding)) {
         unwind();
     }
 }

@@ -10,18 +10,20 @@ pub(crate) mod permits;
 pub(crate) mod queue;
 pub(crate) mod token;
 
-pub(crate) use crate::sys::clock::earlier;
+pub(crate) use crate::time::earlier;
 
-use crate::scheduler::{Active, Awaited, Cause};
-use crate::sys::futex::Parker;
+use crate::executor::Current;
+use crate::record::{Awaited, Cause};
 use crate::sys::{Defer, facade};
+use crate::time;
+use crate::time::Parker;
 use cancel::Cancelled;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 /// How often a thread looks at its cancel token while it waits where no waker reaches it.
-pub(crate) const DEAF_INTERVAL: Duration = Duration::from_millis(10);
+pub(crate) const RECHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A shorter sleep may be over by the time that it would park.
 const SHORTEST_PARK: Duration = Duration::from_micros(1);
@@ -50,7 +52,7 @@ impl Limit {
 
     /// A timeout too long for the clock is none.
     pub(crate) fn after(timeout: Duration) -> Self {
-        Self { deadline: Instant::now().checked_add(timeout), ..Self::NONE }
+        Self { deadline: time::now().checked_add(timeout), ..Self::NONE }
     }
 
     #[inline]
@@ -72,7 +74,7 @@ impl Limit {
     #[inline]
     pub(crate) fn check(self) -> Result<Option<Instant>, Stop> {
         let carried = if self.cancellable { cancel::check()? } else { None };
-        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+        if self.deadline.is_some_and(|deadline| deadline <= time::now()) {
             return Err(Stop::TimedOut);
         }
         Ok(earlier(self.deadline, carried))
@@ -113,7 +115,11 @@ pub(crate) enum Waiter {
 impl Waiter {
     #[inline(always)]
     pub(crate) fn current() -> Self {
-        if Active::with(|active| active.is_some_and(Active::can_park)) { Self::Task } else { Self::thread() }
+        if Current::with(|current| current.is_some_and(Current::can_park)) {
+            Self::Task
+        } else {
+            Self::thread()
+        }
     }
 
     #[cold]
@@ -124,7 +130,7 @@ impl Waiter {
     #[inline(always)]
     pub(crate) fn waker(&self) -> Waker {
         match self {
-            Self::Task => with_task(|active| active.waker()),
+            Self::Task => with_task(|current| current.waker()),
             Self::Thread(parker) | Self::Exiting(parker) => Arc::clone(parker).into(),
         }
     }
@@ -139,7 +145,7 @@ impl Waiter {
         cancel::unwind_if_shutting_down();
         with_task(
             #[inline(always)]
-            |active| active.park(limit.cause, true),
+            |current| current.park(limit.cause, true),
         );
         Ok(())
     }
@@ -160,13 +166,13 @@ impl Waiter {
         match self {
             Self::Task => with_task(
                 #[inline(always)]
-                |active| {
-                    let _timer = deadline.map(|deadline| active.set_timer(deadline));
-                    active.park(cause, false);
+                |current| {
+                    let _timer = deadline.map(|deadline| current.set_timer(deadline));
+                    current.park(cause, false);
                 },
             ),
             Self::Thread(parker) => parker.park(deadline),
-            Self::Exiting(parker) => parker.park(earlier(deadline, Some(Instant::now() + DEAF_INTERVAL))),
+            Self::Exiting(parker) => parker.park(earlier(deadline, Some(time::now() + RECHECK_INTERVAL))),
         }
     }
 
@@ -178,7 +184,7 @@ impl Waiter {
         let result = match self {
             Self::Task => with_task(
                 #[inline(always)]
-                |active| active.lending_withdrawal(&mut &withdraw, wait),
+                |current| current.lending_withdrawal(&mut &withdraw, wait),
             ),
             _ => wait(),
         };
@@ -199,17 +205,17 @@ impl Waiter {
 }
 
 #[inline(always)]
-fn with_task<R>(f: impl FnOnce(&Active<'_>) -> R) -> R {
-    Active::with(
+fn with_task<R>(f: impl FnOnce(&Current<'_>) -> R) -> R {
+    Current::with(
         #[inline(always)]
-        |active| f(active.expect("a task's waiter stays on its task")),
+        |current| f(current.expect("a task's waiter stays on its task")),
     )
 }
 
 /// Lets other tasks run now and then. For calls that may never have to wait.
 #[inline(always)]
 pub(crate) fn spend_budget() {
-    if Active::with(|active| active.is_some_and(Active::spend_budget)) {
+    if Current::with(|current| current.is_some_and(Current::spend_budget)) {
         cancel::unwind_if_shutting_down();
     }
 }
@@ -217,10 +223,10 @@ pub(crate) fn spend_budget() {
 /// Lets other tasks, or threads, run.
 #[inline]
 pub(crate) fn give_way() {
-    Active::with(
+    Current::with(
         #[inline(always)]
-        |active| match active {
-            Some(active) if active.can_park() => active.yield_now(),
+        |current| match current {
+            Some(current) if current.can_park() => current.yield_now(),
             _ => std::thread::yield_now(),
         },
     );
@@ -228,8 +234,8 @@ pub(crate) fn give_way() {
 
 /// As `give_way`, for a caller that has not asked to.
 pub(crate) fn make_way() {
-    Active::with(|active| match active {
-        Some(active) if active.can_park() => active.yield_unasked(),
+    Current::with(|current| match current {
+        Some(current) if current.can_park() => current.yield_unasked(),
         _ => std::thread::yield_now(),
     });
 }

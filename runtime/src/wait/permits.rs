@@ -7,13 +7,14 @@
 
 use super::queue::{Key, WaitQueue, unlock_and_wake};
 use super::{Limit, Stop, Waiter};
-use crate::scheduler::Awaited;
+use crate::record::Awaited;
 use crate::sys::Lock;
 use crate::sys::facade::AtomicUsize;
+use crate::time;
 use std::hint;
 use std::sync::atomic::Ordering::*;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The first in line is parked, so a release must look at the line. Both flags change only under it.
 const FIRST_ASLEEP: usize = 1;
@@ -98,7 +99,7 @@ impl Permits {
             let mut line = self.line.lock();
             line.rearm(key, || waiter.waker());
             let is_first = line.first() == Some(key);
-            let starving = is_first && first_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
+            let starving = is_first && first_since.get_or_insert_with(time::now).elapsed() >= PATIENCE;
             (is_first && self.take_or_sleep(count, starving)).then_some(())
         };
         let waited = waiter.in_line(|| self.leave(key), || waiter.until(limit.on(awaited.at(self)), attempt));

@@ -45,6 +45,7 @@ fn a_wake_is_not_lost_to_a_wait_inside_poll() {
 }
 
 #[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
 fn a_future_that_always_wakes_itself_lets_others_run() {
     in_task(1, || {
         let other = greenroom::spawn(|| ());

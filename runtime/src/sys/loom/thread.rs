@@ -33,10 +33,6 @@ impl KernelThread {
         Duration::ZERO
     }
 
-    pub(crate) fn is_on_core(self) -> bool {
-        false
-    }
-
     pub(crate) fn waits_for_core(self) -> bool {
         false
     }
