@@ -36,7 +36,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("greenroom runs only on Linux");
 
-// The layers, from the top. Each imports only from those below it, which `tests/layers.rs` checks.
+// The layers, from the top. Each imports only from those below it, which `tests/scheduler/layers.rs` checks.
 pub mod diagnostics;
 
 pub mod runtime;

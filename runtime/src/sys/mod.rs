@@ -3,6 +3,7 @@
 pub(crate) mod census;
 pub(crate) mod descriptor;
 #[cfg_attr(all(test, loom), path = "loom/facade.rs")]
+#[cfg_attr(all(test, not(loom)), path = "counting_facade.rs")]
 pub(crate) mod facade;
 pub(crate) mod futex;
 pub(crate) mod library;

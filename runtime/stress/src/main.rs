@@ -29,7 +29,7 @@ struct Options {
     /// Start no round after this long
     #[arg(long, default_value_t = 10)]
     seconds: u64,
-    /// Processors in each runtime [default: 1 to 16, by the seed]
+    /// Processors in each runtime [default: 1 to 32, by the seed]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=256))]
     processors: Option<u16>,
     /// Whether each task has a thread of its own [default: now and then, by the seed]

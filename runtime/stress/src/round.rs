@@ -54,7 +54,7 @@ impl Plan {
 
 impl Settings {
     fn new(rng: &mut Rng, options: &Options) -> Self {
-        let most_processors = 1 << rng.u8(..=4);
+        let most_processors = 1 << rng.u8(..=5);
         let processors = options.processors.map_or(rng.usize(1..=most_processors), usize::from);
         let thread_per_task = options.thread_per_task.unwrap_or(rng.u8(..8) == 0);
         let tight_cap = processors + LEAST_SPARE_THREADS + rng.usize(..4);

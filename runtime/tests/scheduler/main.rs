@@ -5,7 +5,9 @@ mod support;
 
 mod admission;
 mod cap;
+mod fairness;
 mod handoff;
+mod layers;
 mod look_ups;
 mod memory;
 mod resolver;

@@ -30,6 +30,8 @@ mod recruit;
 mod retake;
 mod trim;
 
+#[cfg(all(test, not(loom)))]
+mod contention;
 #[cfg(all(test, loom))]
 mod models;
 #[cfg(all(test, not(loom)))]
