@@ -281,7 +281,7 @@ impl<'a> Search<'a> {
 
     /// Sleeps for a `pause` in which `victim` calls nobody: resting would only have its next spawn or wake summon
     /// this worker back. Returns false at once if another watches it.
-    fn watch(&mut self, victim: usize, pause: Duration) -> bool {
+    pub(super) fn watch(&mut self, victim: usize, pause: Duration) -> bool {
         let is_watched = &self.scheduler.processors[victim].is_watched;
         if is_watched.swap(true, Relaxed) {
             return false;
