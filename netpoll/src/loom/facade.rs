@@ -1,28 +1,52 @@
 //! `facade` for the model checks: the same names, on Loom, over a pretend edge-triggered epoll.
 //!
-//! A model has one poller, at most one source, and no alarm.
+//! A model has at most one source, and no alarm.
 
 use loom::sync::Condvar;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64};
 pub(crate) use loom::sync::{Mutex, MutexGuard};
 
-loom::lazy_static! {
-    static ref EPOLL: (Mutex<Vec<Event>>, Condvar) = Default::default();
+#[derive(Default)]
+struct Epoll {
+    pending: Mutex<Vec<Event>>,
+    raised: Condvar,
 }
 
-/// Has epoll report `token` as readable, once.
-pub(crate) fn raise(token: Token) {
-    let mut pending = EPOLL.0.lock().unwrap();
-    if !pending.contains(&Event(token)) {
-        pending.push(Event(token));
+impl Epoll {
+    /// Reports `token` as readable, once.
+    fn raise(&self, token: Token) {
+        let mut pending = self.pending.lock().unwrap();
+        if !pending.contains(&Event(token)) {
+            pending.push(Event(token));
+        }
+        self.raised.notify_one();
     }
-    EPOLL.1.notify_one();
+}
+
+/// The kernel's side of the source.
+#[derive(Default)]
+struct Descriptor {
+    is_readable: bool,
+    watchers: Vec<(Arc<Epoll>, Token)>,
+}
+
+loom::lazy_static! {
+    static ref DESCRIPTOR: Mutex<Descriptor> = Mutex::default();
+}
+
+/// An edge for each epoll that watches the source, and for each that comes to.
+#[cfg(test)]
+pub(crate) fn make_readable() {
+    let mut descriptor = DESCRIPTOR.lock().unwrap();
+    descriptor.is_readable = true;
+    descriptor.watchers.iter().for_each(|(epoll, token)| epoll.raise(*token));
 }
 
 #[derive(PartialEq)]
@@ -45,41 +69,54 @@ impl Event {
 
 pub(crate) type Events = Vec<Event>;
 
-pub(crate) struct Poll;
+pub(crate) struct Poll(Registry);
 
 impl Poll {
     pub(crate) fn new() -> io::Result<Self> {
         // Made now, since its first use would order the threads that come after.
-        _ = &*EPOLL;
-        Ok(Self)
+        _ = &*DESCRIPTOR;
+        Ok(Self(Registry(Arc::default())))
     }
 
     pub(crate) fn registry(&self) -> &Registry {
-        &Registry
+        &self.0
     }
 
     pub(crate) fn poll(&mut self, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
-        let mut pending = EPOLL.0.lock().unwrap();
+        let Registry(epoll) = &self.0;
+        let mut pending = epoll.pending.lock().unwrap();
         while pending.is_empty() && timeout.is_none() {
-            pending = EPOLL.1.wait(pending).unwrap();
+            pending = epoll.raised.wait(pending).unwrap();
         }
         *events = std::mem::take(&mut pending);
         Ok(())
     }
 }
 
-pub(crate) struct Registry;
+pub(crate) struct Registry(Arc<Epoll>);
 
 impl Registry {
     pub(crate) fn try_clone(&self) -> io::Result<Self> {
-        Ok(Self)
+        Ok(Self(Arc::clone(&self.0)))
     }
 
-    pub(crate) fn register(&self, _: &mut SourceFd<'_>, _: Token, _: Interest) -> io::Result<()> {
+    pub(crate) fn register(&self, fd: &mut SourceFd<'_>, token: Token, _: Interest) -> io::Result<()> {
+        if *fd.0 == Alarm.as_raw_fd() {
+            return Ok(());
+        }
+        let mut descriptor = DESCRIPTOR.lock().unwrap();
+        if descriptor.watchers.iter().any(|(epoll, _)| Arc::ptr_eq(epoll, &self.0)) {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        descriptor.watchers.push((Arc::clone(&self.0), token));
+        if descriptor.is_readable {
+            self.0.raise(token);
+        }
         Ok(())
     }
 
     pub(crate) fn deregister(&self, _: &mut SourceFd<'_>) -> io::Result<()> {
+        DESCRIPTOR.lock().unwrap().watchers.retain(|(epoll, _)| !Arc::ptr_eq(epoll, &self.0));
         Ok(())
     }
 }
@@ -90,15 +127,15 @@ impl AsFd for Registry {
     }
 }
 
-pub(crate) struct Interrupter(Token);
+pub(crate) struct Interrupter(Arc<Epoll>, Token);
 
 impl Interrupter {
-    pub(crate) fn new(_: &Registry, token: Token) -> io::Result<Self> {
-        Ok(Self(token))
+    pub(crate) fn new(registry: &Registry, token: Token) -> io::Result<Self> {
+        Ok(Self(Arc::clone(&registry.0), token))
     }
 
     pub(crate) fn wake(&self) -> io::Result<()> {
-        raise(self.0);
+        self.0.raise(self.1);
         Ok(())
     }
 }

@@ -1,9 +1,8 @@
 //! Loom models of readiness and of the poller. A lost wake-up shows as a deadlock.
 
-use crate::facade::{Mutex, raise};
+use crate::facade::{Mutex, make_readable};
 use crate::{Direction::Read, Poller, Source, lock};
 use loom::thread;
-use mio::Token;
 use std::io::{Stdin, stdin};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -41,15 +40,25 @@ struct Socket {
 }
 
 impl Socket {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { source: Source::new(stdin()), unread: Mutex::new(0), poller: Poller::new().unwrap() })
+    }
+
     fn registered() -> Arc<Self> {
-        let (source, poller) = (Source::new(stdin()), Poller::new().unwrap());
+        let socket = Self::new();
+        let Self { source, poller, .. } = &*socket;
         let (seen, waker) = (source.tick(Read), || Waker::noop().clone());
-        source.enlist(&mut source.waiting(Read), seen, waker, || Arc::clone(&poller)).unwrap();
-        Arc::new(Self { source, unread: Mutex::new(0), poller })
+        source.enlist(&mut source.waiting(Read), seen, waker, || Arc::clone(poller)).unwrap();
+        socket
+    }
+
+    fn receive(&self, bytes: usize) {
+        *lock(&self.unread) = bytes;
+        make_readable();
     }
 
     /// Takes one byte as a caller should: tick, try, enlist, park. Fails if there is no poller.
-    fn read(&self) -> std::io::Result<()> {
+    fn read(&self, poller: &Arc<Poller>) -> std::io::Result<()> {
         let (parker, mut waiting) = (Arc::<Parker>::default(), self.source.waiting(Read));
         loop {
             let seen = self.source.tick(Read);
@@ -58,7 +67,7 @@ impl Socket {
                 return Ok(());
             }
             let waker = || Arc::clone(&parker).into();
-            if self.source.enlist(&mut waiting, seen, waker, || Arc::clone(&self.poller))? {
+            if self.source.enlist(&mut waiting, seen, waker, || Arc::clone(poller))? {
                 parker.park();
             }
         }
@@ -66,22 +75,21 @@ impl Socket {
 
     fn start_reader(self: &Arc<Self>) -> thread::JoinHandle<std::io::Result<()>> {
         let socket = Arc::clone(self);
-        thread::spawn(move || socket.read())
+        thread::spawn(move || socket.read(&socket.poller))
     }
+}
 
-    fn drive(&self, step: fn(&Poller, &mut Vec<Waker>)) {
-        let mut woken = Vec::new();
-        step(&self.poller, &mut woken);
-        woken.into_iter().for_each(Waker::wake);
-    }
+fn drive(poller: &Poller, step: fn(&Poller, &mut Vec<Waker>)) {
+    let mut woken = Vec::new();
+    step(poller, &mut woken);
+    woken.into_iter().for_each(Waker::wake);
 }
 
 fn one_edge_serves(readers: usize) {
     let socket = Socket::registered();
     let threads: Vec<_> = (0..readers).map(|_| socket.start_reader()).collect();
-    *lock(&socket.unread) = readers;
-    raise(Token(0));
-    socket.drive(Poller::wait);
+    socket.receive(readers);
+    drive(&socket.poller, Poller::wait);
     threads.into_iter().for_each(|thread| thread.join().unwrap().unwrap());
 }
 
@@ -98,11 +106,42 @@ fn a_reader_that_leaves_wakes_the_next() {
 #[test]
 fn a_poller_that_shuts_down_leaves_no_waiter_behind() {
     check(None, || {
-        let socket = Socket::registered();
-        socket.source.deregister();
+        let socket = Socket::new();
         let reader = socket.start_reader();
-        socket.drive(Poller::shut_down);
+        drive(&socket.poller, Poller::shut_down);
         assert!(reader.join().unwrap().is_err());
+    });
+}
+
+#[test]
+fn an_edge_during_registration_is_not_lost() {
+    check(None, || {
+        let socket = Socket::new();
+        let other = Arc::clone(&socket);
+        let reader = thread::spawn(move || {
+            other.read(&other.poller).unwrap();
+            // If it found the byte at its first try, no event will end the wait.
+            other.poller.interrupt();
+        });
+        socket.receive(1);
+        drive(&socket.poller, Poller::wait);
+        reader.join().unwrap();
+    });
+}
+
+#[test]
+fn a_source_moves_on_from_a_poller_that_shuts_down_as_it_registers() {
+    check(None, || {
+        let (socket, successor) = (Socket::new(), Poller::new().unwrap());
+        let (other, next) = (Arc::clone(&socket), Arc::clone(&successor));
+        let reader = thread::spawn(move || {
+            other.read(&other.poller).or_else(|_| other.read(&next)).unwrap();
+            next.interrupt();
+        });
+        drive(&socket.poller, Poller::shut_down);
+        socket.receive(1);
+        drive(&successor, Poller::wait);
+        reader.join().unwrap();
     });
 }
 
