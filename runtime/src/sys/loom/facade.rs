@@ -6,8 +6,8 @@ use loom::sync::{Condvar, Mutex, MutexGuard, atomic};
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{self, *};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub(crate) use loom::hint::spin_loop;
@@ -167,5 +167,65 @@ impl<T> Injector<T> {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+}
+
+/// The owner's end of a deque. Like `Injector`, it has none of the fences that crossbeam's happens to make.
+pub(crate) struct Deque<T> {
+    queue: Arc<Injector<T>>,
+    is_lifo: bool,
+}
+
+impl<T> Deque<T> {
+    pub(crate) fn new_fifo() -> Self {
+        Self { queue: Arc::new(Injector::new()), is_lifo: false }
+    }
+
+    pub(crate) fn new_lifo() -> Self {
+        Self { is_lifo: true, ..Self::new_fifo() }
+    }
+
+    pub(crate) fn stealer(&self) -> Stealer<T> {
+        Stealer(Arc::clone(&self.queue))
+    }
+
+    pub(crate) fn push(&self, item: T) {
+        self.queue.push(item);
+    }
+
+    pub(crate) fn pop(&self) -> Option<T> {
+        self.queue.len.fetch_update(Relaxed, Relaxed, |len| len.checked_sub(1)).ok()?;
+        let mut items = self.queue.items.lock().unwrap();
+        if self.is_lifo { items.pop_back() } else { items.pop_front() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+}
+
+pub(crate) struct Stealer<T>(Arc<Injector<T>>);
+
+impl<T> Stealer<T> {
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Takes the older half, or `limit` if that is less.
+    pub(crate) fn steal_batch_with_limit(&self, to: &Deque<T>, limit: usize) -> Steal<()> {
+        assert!(limit > 0);
+        let batch = |len: usize| len.div_ceil(2).min(limit);
+        match self.0.len.fetch_update(Acquire, Relaxed, |len| (len > 0).then(|| len - batch(len))) {
+            Ok(len) => {
+                let stolen = Vec::from_iter(self.0.items.lock().unwrap().drain(..batch(len)));
+                stolen.into_iter().for_each(|item| to.push(item));
+                Steal::Success(())
+            }
+            Err(_) => Steal::Empty,
+        }
     }
 }

@@ -1,39 +1,35 @@
-//! A processor being taken from a call as it returns, and the permits that admit calls.
+//! A processor being taken from a call as it returns, or given up as the call begins.
 
 use super::{Rig, task, wait_until_over};
+use crate::executor::base::{Executor, Runnable};
+use crate::executor::multiplexed::handoff::{begin_call, end_call, take_idle_processor};
+use crate::executor::multiplexed::processor::Activity;
+use crate::executor::multiplexed::retake::Retaker;
+use crate::executor::multiplexed::worker::Worker;
 use crate::models::{Thread, UNBOUNDED, check, spawn};
-use crate::scheduler::processor::{Activity, Runnable};
-use crate::scheduler::retake::Watch;
-use crate::scheduler::worker::Worker;
-use crate::scheduler::{Call, CallKind, CallSpeed};
-use crate::wait::{Limit, Waiter};
-use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use crate::policy::{CallSpeed, Line};
+use std::panic::Location;
 use std::time::{Duration, Instant};
 
 /// Two looks, so far apart that whatever both see has lasted too long.
 fn start_monitor(rig: &Rig) -> Thread<()> {
     spawn(rig, |rig| {
-        let mut watch = Watch::new(1);
+        let mut retaker = Retaker::new(1);
         for seconds in 0..2 {
-            watch.look(&rig.scheduler, &rig.poller, Instant::now() + Duration::from_secs(seconds));
+            retaker.look(&rig.scheduler, &rig.pollers, Instant::now() + Duration::from_secs(seconds));
         }
     })
 }
 
 /// Makes an empty call, and returns whether the worker has a processor after it.
-fn call(rig: &Rig, worker: &Worker, admitted: impl FnOnce()) -> bool {
-    let (fiber, speed) = (rig.fiber(), CallSpeed::quick());
-    let current = task(&fiber, worker);
-    // Dropping it would go on to switch stacks.
-    let call = ManuallyDrop::new(Call::try_begin(&current, CallKind::Blocking, &speed).unwrap());
-    admitted();
-    call.leave(worker)
+fn call(worker: &Worker) -> bool {
+    begin_call(worker, &CallSpeed::quick());
+    end_call(worker, Location::caller()).may_run_on
 }
 
 fn assert_owned_or_else_idle(rig: &Rig, worker: &Worker) {
-    let idle = std::iter::from_fn(|| rig.scheduler.idle.roster().take_processor()).count();
-    assert_eq!(idle + usize::from(worker.core().is_some()), 1);
+    let idle = std::iter::from_fn(|| rig.scheduler.idle.list(0).take_processor()).count();
+    assert_eq!(idle + usize::from(worker.state().is_some()), 1);
 }
 
 #[test]
@@ -41,31 +37,30 @@ fn a_call_that_returns_during_a_retake_leaves_one_owner() {
     check(UNBOUNDED, || {
         let rig = Rig::new(1);
         let (worker, monitor) = (rig.busy_worker(0), start_monitor(&rig));
-        let had_processor = call(&rig, &worker, || ());
+        let had_processor = call(&worker);
         monitor.join();
         assert_owned_or_else_idle(&rig, &worker);
-        let (owns, is_stray) = (worker.core().is_some(), worker.seat.stray.load().is_some());
+        let (owns, is_stuck) = (worker.state().is_some(), worker.handle.stuck.load().is_some());
         assert!(had_processor || !owns);
-        // Back in task code, it can lose the processor only as a stray, which the monitor follows.
-        assert_eq!(is_stray, had_processor && !owns);
+        // Back in task code, it can lose the processor only by being marked as stuck, which the monitor follows.
+        assert_eq!(is_stuck, had_processor && !owns);
     });
 }
 
 #[test]
 fn a_retaken_processor_goes_to_the_returning_call_or_to_a_spare_worker() {
     check(2, || {
-        let (rig, waiting) = (Rig::new(1), task(|| ()));
-        let spare = rig.resting_worker(0);
-        let worker = rig.worker(0);
-        assert!(worker.take_idle_processor(waiting.task().site()));
-        worker.spawn(Arc::clone(waiting.task()));
+        let (rig, (waiting, outcome)) = (Rig::new(1), task(|| ()));
+        let (spare, worker) = (rig.resting_worker(0), rig.worker());
+        assert!(take_idle_processor(&worker, Location::caller()));
+        worker.spawn(waiting);
         let monitor = start_monitor(&rig);
-        call(&rig, &worker, || ());
+        call(&worker);
         monitor.join();
-        if worker.core().is_some() {
+        if worker.state().is_some() {
             assert_owned_or_else_idle(&rig, &worker);
         } else {
-            wait_until_over(waiting.task());
+            wait_until_over(outcome.task());
         }
         rig.stop([spare]);
     });
@@ -74,30 +69,28 @@ fn a_retaken_processor_goes_to_the_returning_call_or_to_a_spare_worker() {
 #[test]
 fn a_processor_is_not_taken_from_the_scheduler() {
     check(UNBOUNDED, || {
-        let (rig, next) = (Rig::new(1), task(|| ()));
+        let rig = Rig::new(1);
         let worker = rig.busy_worker(0);
-        worker.core().unwrap().push(Runnable::Start(Arc::clone(next.task())));
+        worker.state().unwrap().queue.push(Line::Ready, Runnable::Start(task(|| ()).0));
         let monitor = start_monitor(&rig);
-        let stopped_in_time = worker.core().map(|mut core| core.activity = Activity::Scheduling).is_some();
+        let stopped_in_time = worker.state().map(|mut state| state.activity = Activity::Scheduling).is_some();
         monitor.join();
-        assert_eq!(worker.core().is_some(), stopped_in_time);
+        assert_eq!(worker.state().is_some(), stopped_in_time);
         assert_owned_or_else_idle(&rig, &worker);
     });
 }
 
 #[test]
-fn a_queued_caller_gets_the_permit_that_a_processor_would_keep() {
-    check(UNBOUNDED, || {
-        let (rig, mut queued) = (Rig::new(1), None);
-        call(&rig, &rig.busy_worker(0), || {
-            queued = Some(spawn(&rig.scheduler, |scheduler| {
-                let waiter = Waiter::current();
-                let ticket = scheduler.enqueue(CallKind::Blocking, waiter.waker());
-                waiter.until(Limit::NONE, || ticket.is_granted().then_some(())).unwrap();
-            }));
-        });
-        queued.unwrap().join();
-        let kept = rig.scheduler.processors[0].core.lock().permits[CallKind::Blocking as usize];
-        assert_ne!(kept, rig.scheduler.admission.try_acquire(CallKind::Blocking));
+fn a_task_injected_as_a_slow_call_begins_goes_to_a_spare_worker() {
+    check(2, || {
+        let (rig, (task, outcome), speed) = (Rig::new(1), task(|| ()), CallSpeed::quick());
+        let (spare, worker) = (rig.resting_worker(0), rig.worker());
+        assert!(take_idle_processor(&worker, Location::caller()));
+        let spawner = spawn(&rig, |rig| rig.scheduler.spawn(task).unwrap());
+        speed.record(true);
+        begin_call(&worker, &speed);
+        wait_until_over(outcome.task());
+        spawner.join();
+        rig.stop([spare]);
     });
 }

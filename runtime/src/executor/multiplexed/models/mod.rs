@@ -3,68 +3,99 @@
 //! The scheduler is the real one, but its threads are the model's, and a task runs on its worker's
 //! own stack.
 
+mod admission;
 mod handoff;
+mod monitor;
 mod sleep;
 mod tasks;
 
-use super::current::Current;
-use super::fiber::Fiber;
-use super::pool::Pool;
-use super::processor::Runnable;
-use super::search::Loop;
-use super::task::{Fate, Outcome, TaskRecord};
-use super::threads::Role;
+use super::idle::shard_of;
+use super::scheduler::{Pollers, Scheduler};
+use super::search::Search;
 use super::worker::Worker;
-use super::{CallKind, Config, Scheduler};
-use crate::models::{Thread, spawn};
+use crate::executor::base::{CallKind, Config, Executor, Role, Runnable};
+use crate::models::{Thread, clock, spawn};
+use crate::policy::tuning::{SHARD_SIZE, WAKE_COST};
+use crate::record::{Claim, Fate, Outcome, TaskRecord};
 use crate::wait::{Limit, Waiter};
 use greenroom_netpoll::Poller;
 use std::panic::Location;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+/// It has a core for each processor, and admits one call of each kind at a time.
+fn config(processors: usize) -> Config {
+    Config {
+        processors,
+        cores: processors,
+        max_threads: processors + 7,
+        keep_alive: Duration::MAX,
+        stack_size: 0,
+        thread_per_task: false,
+        call_limits: [1; CallKind::COUNT],
+        sched_trace: None,
+        timeline: None,
+        dump_on_sigquit: false,
+    }
+}
+
+/// A scheduler at its thread cap, so that it asks for no thread. Each processor counts as searching until the
+/// model gives it a part.
 #[derive(Clone)]
 struct Rig {
     scheduler: Arc<Scheduler>,
-    poller: Arc<Poller>,
+    pollers: Pollers,
 }
 
 impl Rig {
-    /// It is at its thread cap, so it starts no thread. It admits one call of each kind at a time.
     fn new(processors: usize) -> Self {
-        let config = Config {
-            processors,
-            max_threads: 8,
-            keep_alive: Duration::MAX,
-            stack_size: 0,
-            thread_per_task: false,
-            call_limits: [1; CallKind::COUNT],
-            diagnostics: Default::default(),
-        };
-        let poller = Poller::new().unwrap();
-        let scheduler = Scheduler::new(config, Pool::new(None, 0), &poller);
-        while scheduler.threads.reserve(Role::Worker) {}
-        // The first use of its flag, which must come before the sharing.
-        assert!(!scheduler.admission.is_contended());
-        Self { scheduler, poller }
+        Self::with(config(processors))
     }
 
-    fn worker(&self, processor: usize) -> Rc<Worker> {
-        Worker::new(Arc::clone(&self.scheduler), Arc::clone(&self.poller), processor)
+    fn with(config: Config) -> Self {
+        // A search is then one round. More would only give it more chances.
+        clock::set_step(WAKE_COST);
+        let pollers = (0..config.processors.div_ceil(SHARD_SIZE)).map(|_| Poller::new().unwrap()).collect();
+        // Unoptimised, making it takes about all the stack that Loom gives a thread.
+        let (roomy, shared) = (loom::thread::Builder::new().stack_size(1 << 14), Arc::clone(&pollers));
+        let scheduler = roomy.spawn(move || Scheduler::new(config, &shared)).unwrap().join().unwrap();
+        while scheduler.shared.threads.reserve(Role::Worker) {}
+        Self { scheduler, pollers }
+    }
+
+    /// One without a processor.
+    fn worker(&self) -> Worker {
+        Worker::new(Arc::clone(&self.scheduler), self.scheduler.share(), Arc::clone(&self.pollers))
     }
 
     /// A worker that has found a task to run on its first processor.
-    fn busy_worker(&self, processor: usize) -> Rc<Worker> {
-        let worker = self.worker(processor);
-        worker.adopt(processor).begin_slice(Location::caller());
+    fn busy_worker(&self, processor: usize) -> Worker {
+        let worker = self.worker();
+        worker.adopt(processor, worker.now()).begin_run(Location::caller());
         self.scheduler.idle.end_search();
         worker
     }
 
+    /// Leaves `processor` empty and idle, with no worker resting for it.
+    fn make_idle(&self, processor: usize) {
+        self.scheduler.idle.list(shard_of(processor)).put_processor(processor, false);
+        self.scheduler.idle.end_search();
+    }
+
     fn start_worker(&self, processor: usize) -> Thread<()> {
+        self.start_worker_after(processor, |_| ())
+    }
+
+    /// The worker takes a `first` step, and then goes into its loop.
+    fn start_worker_after(
+        &self,
+        processor: usize,
+        first: impl FnOnce(&mut Search<'_>) + 'static,
+    ) -> Thread<()> {
         spawn(self, move |rig| {
-            let mut search = Loop::new(rig.worker(processor), Some(processor));
+            let worker = rig.worker();
+            let mut search = Search::new(&worker, Some(processor));
+            first(&mut search);
             while let Some(Runnable::Start(task)) = search.next_task() {
                 task.discard(Fate::Run);
             }
@@ -75,36 +106,29 @@ impl Rig {
     fn resting_worker(&self, processor: usize) -> Thread<()> {
         loom::stop_exploring();
         let worker = self.start_worker(processor);
-        while self.scheduler.idle.roster().resting() == 0 {
+        while self.scheduler.idle.list(shard_of(processor)).resting() == 0 {
             loom::thread::yield_now();
         }
         loom::explore();
         worker
     }
 
-    fn fiber(&self) -> Arc<Fiber> {
-        Fiber::dedicated(Arc::clone(&self.scheduler), None, 0)
-    }
-
     /// Sends the workers home. The orders in which they go are not explored.
     fn stop(&self, workers: impl IntoIterator<Item = Thread<()>>) {
         loom::skip_branch();
-        self.scheduler.idle.roster().stop();
-        while let Some(sleeper) = { self.scheduler.idle.roster().dismiss() } {
-            sleeper.parker.unpark();
+        let idle = &self.scheduler.idle;
+        for shard in idle.shards() {
+            idle.list(shard).stop();
+            while let Some(sleeper) = { idle.list(shard).dismiss() } {
+                sleeper.parker.unpark();
+            }
+            self.pollers[shard].interrupt();
         }
-        self.poller.interrupt();
         workers.into_iter().for_each(Thread::join);
     }
 }
 
-fn task<'a>(fiber: &'a Arc<Fiber>, worker: &Worker) -> Current<'a> {
-    let current = Current::new(fiber, worker);
-    current.set_task(Arc::clone(task(|| ()).task()));
-    current
-}
-
-fn task<T: Send + 'static>(main: impl FnOnce() -> T + Send + 'static) -> Outcome<T> {
+fn task<T: Send + 'static>(main: impl FnOnce() -> T + Send + 'static) -> (Claim, Outcome<T>) {
     TaskRecord::owning(Location::caller(), None, main)
 }
 

@@ -1,24 +1,79 @@
 //! One task's races: park against wake, finish against join, and its timer against the clock.
 
-use super::{Rig, task};
+use super::{config, task};
 use crate::JoinHandle;
+use crate::executor::base::{Current, Executor, Exit, Fiber, Home, Registry, Shared, Snapshot, Switch};
 use crate::models::{Data, TIMEOUT, UNBOUNDED, check, spawn};
-use crate::scheduler::Awaited;
-use crate::scheduler::park_state::{ParkState, Woken};
-use crate::scheduler::task::Fate;
-use crate::scheduler::timers::Timers;
+use crate::policy::CallSpeed;
+use crate::record::{Awaited, Claim, Fate, ParkState, Woken};
 use crate::sys::Defer;
+use crate::sys::thread::KernelThread;
+use crate::time::{Timer, Timers};
+use greenroom_netpoll::Poller;
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::io;
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
+/// Gives each task a thread of the model.
+struct Threads(Shared);
+
+impl Threads {
+    fn new() -> Arc<Self> {
+        Arc::new(Self(Shared::new(config(1))))
+    }
+}
+
+impl Home for Threads {
+    fn shared(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Executor for Threads {
+    fn spawn(&self, task: Claim) -> io::Result<()> {
+        spawn(&(), |()| task.discard(Fate::Run));
+        Ok(())
+    }
+
+    fn leave(&self, fiber: &Fiber, exit: Exit) -> Option<Switch> {
+        fiber.block(KernelThread::current(), exit);
+        None
+    }
+
+    fn share(&self) -> Arc<dyn Executor> {
+        unreachable!()
+    }
+
+    fn poller(&self, _: RawFd) -> Option<Arc<Poller>> {
+        unreachable!()
+    }
+
+    fn registry(&self) -> &Registry {
+        unreachable!()
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        unreachable!()
+    }
+
+    fn set_timer(&self, _: Instant, _: Waker) -> Timer<'_> {
+        unreachable!()
+    }
+
+    fn begin_call(&self, _: &Fiber, _: &CallSpeed) {
+        unreachable!()
+    }
+}
+
 #[test]
 fn a_park_sees_what_each_wake_published() {
     check(2, || {
-        let rig = Rig::new(1);
-        let (fiber, worker) = (rig.fiber(), rig.worker(0));
-        let current = task(&fiber, &worker);
+        let executor = Threads::new();
+        let fiber = Arc::new(Fiber::new(Arc::clone(&executor) as _, None, 0));
+        let current = Current::new(&fiber, &*executor);
         let flags = Arc::new([false; 2].map(AtomicBool::new));
         let wakers = [0, 1].map(|n| {
             spawn(&(current.waker(), Arc::clone(&flags)), move |(waker, flags)| {
@@ -59,15 +114,12 @@ fn exactly_one_of_the_parker_the_waker_and_a_dump_runs_the_task() {
 }
 
 #[test]
-fn a_job_in_two_queues_runs_once_and_wakes_its_joiner() {
-    check(3, || {
-        let (rig, runs) = (Rig::new(1), Data::default());
+fn a_task_that_finishes_wakes_its_joiner() {
+    check(UNBOUNDED, || {
+        let runs = Data::default();
         let counted = runs.clone();
-        let outcome = task(move || counted.increment());
-        let workers = [(); 2].map(|()| spawn(outcome.task(), |task| task.discard(Fate::Run)));
-        JoinHandle::start(&rig.scheduler, outcome).unwrap().join().unwrap();
+        JoinHandle::start(&*Threads::new(), task(move || counted.increment())).unwrap().join().unwrap();
         assert_eq!(runs.get(), 1);
-        workers.into_iter().for_each(|worker| worker.join());
     });
 }
 
@@ -76,11 +128,11 @@ fn a_detached_result_is_dropped_once() {
     check(UNBOUNDED, || {
         let result = Data::default();
         let made = result.clone();
-        let outcome = task(move || {
+        let (task, outcome) = task(move || {
             made.increment();
             Defer(move || made.increment())
         });
-        let worker = spawn(outcome.task(), |task| task.discard(Fate::Run));
+        let worker = spawn(&(), |()| task.discard(Fate::Run));
         drop(outcome);
         worker.join();
         assert_eq!(result.get(), 2);
