@@ -10,4 +10,4 @@ mod turns;
 
 pub(crate) use call_speed::{CallSpeed, Expected};
 pub(crate) use compute_limit::ComputeLimit;
-pub(crate) use turns::{Line, Turns};
+pub(crate) use turns::{Freshness, Line, Turns};

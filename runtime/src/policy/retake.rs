@@ -1,6 +1,6 @@
 //! When a processor is taken from a task that does not stop.
 
-use super::tuning::{LONG_BLOCK, MONITOR_TICK, TIME_SLICE};
+use super::tuning::{LONG_BLOCK, MONITOR_TICK};
 use std::time::Duration;
 
 /// What a task that holds a thread without having said so is doing.
@@ -15,13 +15,11 @@ pub(crate) enum Stuck {
 pub(crate) struct Run {
     pub age: Duration,
     /// Since the second look.
-    pub cpu_time: Duration,
+    pub has_used_slice: bool,
     /// Whether other work waits for the processor.
     pub is_in_the_way: bool,
     /// Whether another has just been caught blocked. They tend to come in floods.
     pub follows_a_block: bool,
-    /// Whether any thread is computing without a processor.
-    pub others_compute: bool,
 }
 
 /// What the kernel is asked about the run's thread. Asking is slow, so only what decides is asked.
@@ -30,7 +28,6 @@ pub(crate) trait Probe {
     fn is_runnable(&mut self) -> Option<bool>;
     /// Whether some worker waits for a core, and so may be holding up this one with a lock.
     fn may_wait_for_preempted(&mut self) -> bool;
-    fn has_spare_thread(&mut self) -> bool;
 }
 
 impl Run {
@@ -40,13 +37,9 @@ impl Run {
 
     /// `None` if it is too soon to say, or if the thread only waits for a core.
     pub(crate) fn diagnose(self, thread: &mut impl Probe) -> Option<Stuck> {
-        // The kernel can charge any task a few milliseconds of its own work, which must not start the first thread.
-        let slice =
-            if self.others_compute || thread.has_spare_thread() { TIME_SLICE } else { 3 * TIME_SLICE };
-        let has_used_slice = self.cpu_time >= slice;
         let may_be_blocked = self.follows_a_block || self.age >= MONITOR_TICK / 2;
-        if !may_be_blocked || thread.is_runnable().unwrap_or(self.age < LONG_BLOCK || has_used_slice) {
-            return has_used_slice.then_some(Stuck::Computing);
+        if !may_be_blocked || thread.is_runnable().unwrap_or(self.age < LONG_BLOCK || self.has_used_slice) {
+            return self.has_used_slice.then_some(Stuck::Computing);
         }
         // Each new thread would block on the same lock, and be replaced in its turn.
         let will_pass =

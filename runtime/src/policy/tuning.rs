@@ -18,8 +18,8 @@ pub(crate) const TIME_SLICE: Duration = Duration::from_millis(2);
 /// requests that come together are not.
 pub(crate) const MAX_AGE: Duration = TIME_SLICE.saturating_mul(8);
 
-/// How many spawns of a task that has just arrived from outside count as arrivals too. It covers an accept loop
-/// and a request's fan-out, and each may open one more branch of a spawn tree.
+/// How many spawns of a task that has arrived from outside count as arrivals too. It covers an accept loop and a
+/// request's fan-out. With what its children inherit, that is at most 118 tasks, four generations deep.
 pub(crate) const FRESH_SPAWNS: u8 = 16;
 
 /// Calls that a task may make without waiting before it lets others run. Yielding then costs under 1 ns a call.

@@ -26,14 +26,42 @@ impl Line {
     }
 }
 
-/// What follows from a spawn by the running task.
-#[derive(Clone, Copy)]
-enum Spawning {
-    Nothing,
-    /// The task has just arrived from outside, so this many more are fresh.
-    Fresh(u8),
-    /// The task had a turn for being the oldest spawned, and a spawn opens another branch of a tree.
-    Branch,
+/// How many more of a task's spawns are fresh.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Freshness(pub u8);
+
+impl Freshness {
+    /// Of a task that has been spawned or woken from outside.
+    pub(crate) const ARRIVAL: Self = Self(FRESH_SPAWNS);
+
+    /// Returns the line for a new child, and its freshness: half of what is left, or a whole tree would be fresh.
+    #[inline]
+    pub(crate) fn spawn(&mut self) -> (Line, Self) {
+        let line = if self.0 > 0 { Line::Fresh } else { Line::Spawned };
+        self.0 = self.0.saturating_sub(1);
+        (line, Self(self.0 / 2))
+    }
+}
+
+/// The turns of the oldest spawned task, which newest first would starve.
+struct Oldest {
+    /// The service that newer ones have had since the last such turn, and how much they may have.
+    waited: Duration,
+    interval: Duration,
+    /// What the interval becomes if the running task spawns, and so opens another branch of a tree.
+    interval_after_branch: Option<Duration>,
+    last_parent: Option<u16>,
+    has_turn: bool,
+}
+
+impl Oldest {
+    const NEW: Self = Self {
+        waited: Duration::ZERO,
+        interval: TIME_SLICE,
+        interval_after_branch: None,
+        last_parent: None,
+        has_turn: false,
+    };
 }
 
 /// The tasks that were in a line at some moment: how many, how many are left, and the line's service since.
@@ -50,10 +78,7 @@ pub(crate) struct Turns {
     /// How far each line is ahead of the one that has been served least.
     used: [Duration; 4],
     ages: [Age; 4],
-    spawning: Spawning,
-    /// How long the oldest spawned task has waited for a turn of its own, and how long it must.
-    oldest_waited: Duration,
-    oldest_interval: Duration,
+    oldest: Oldest,
     runs_are_long: bool,
 }
 
@@ -64,9 +89,7 @@ impl Turns {
             began: now,
             used: Default::default(),
             ages: Default::default(),
-            spawning: Spawning::Nothing,
-            oldest_waited: Duration::ZERO,
-            oldest_interval: TIME_SLICE,
+            oldest: Oldest::NEW,
             runs_are_long: false,
         }
     }
@@ -84,7 +107,7 @@ impl Turns {
     /// Gives the turn to the least served of the lines that have work. An empty line saves up no credit.
     pub(crate) fn choose(&mut self, hold: bool, has_work: impl Fn(Line) -> bool) -> Option<Line> {
         if !has_work(Line::Spawned) {
-            (self.oldest_waited, self.oldest_interval) = (Duration::ZERO, TIME_SLICE);
+            self.oldest = Oldest::NEW;
         }
         let waiting = Line::ALL.into_iter().filter(|&line| line.is_served(hold) && has_work(line));
         self.line = waiting.min_by_key(|&line| self.used[line as usize])?;
@@ -101,7 +124,7 @@ impl Turns {
     }
 
     /// Ends a turn of `runs` runs, after which its line has `len` tasks. Returns whether that line has grown
-    /// old, so that they must become backlog and leave the way clear for newcomers.
+    /// old, so that its crowd must become backlog and leave the way clear for newcomers.
     #[must_use]
     pub(crate) fn end(&mut self, now: Instant, runs: u64, len: usize) -> bool {
         let elapsed = now - std::mem::replace(&mut self.began, now);
@@ -112,7 +135,9 @@ impl Turns {
         // A line does not pay for more than a time slice, or one long task would make all behind it late.
         let (spent, line) = (elapsed.min(TIME_SLICE), self.line as usize);
         self.used[line] = (self.used[line] + spent).min(TIME_SLICE);
-        self.oldest_waited += spent;
+        if !std::mem::take(&mut self.oldest.has_turn) && self.line == Line::Spawned {
+            self.oldest.waited += spent;
+        }
 
         // One long run could be the kernel's doing, so the pace is judged on two time slices or more.
         let age = &mut self.ages[line];
@@ -128,45 +153,48 @@ impl Turns {
         is_old
     }
 
-    /// Notes that a task from the current line runs. A fresh child's own spawns are not fresh, or a whole tree's would be.
+    /// Notes that a task from the current line runs.
     #[inline]
-    pub(crate) fn run_from_line(&mut self, is_child: impl FnOnce() -> bool) {
+    pub(crate) fn run_from_line(&mut self) {
         let age = &mut self.ages[self.line as usize];
         age.left = age.left.saturating_sub(1);
-        let is_arrival = self.line == Line::Fresh && !is_child();
-        self.spawning = if is_arrival { Spawning::Fresh(FRESH_SPAWNS) } else { Spawning::Nothing };
+        self.oldest.interval_after_branch = None;
     }
 
-    /// Notes that a task runs straight after the one that woke it.
-    #[inline]
-    pub(crate) fn run_woken(&mut self) {
-        self.spawning = Spawning::Nothing;
-    }
-
-    /// Newest first would starve the oldest spawned task, so it gets a turn now and then. Each branch that
-    /// this opens holds stacks and doubles the interval, so stacks grow with the logarithm of time.
+    /// Whether the oldest spawned task is to have the turn that has just begun. It takes another line's only when
+    /// its own has long been served in the remains of turns alone.
     pub(crate) fn oldest_is_due(&self, hold: bool) -> bool {
-        Line::Spawned.is_served(hold) && self.oldest_waited >= self.oldest_interval
+        let interval = self.oldest.interval * if self.line == Line::Spawned { 1 } else { 4 };
+        Line::Spawned.is_served(hold) && self.oldest.waited >= interval
     }
 
-    pub(crate) fn run_oldest(&mut self) {
-        (self.line, self.spawning, self.oldest_waited) = (Line::Spawned, Spawning::Branch, Duration::ZERO);
+    /// Each branch that such a turn opens holds stacks, and doubles the interval, so that stacks grow with the
+    /// logarithm of time. A sibling of the last only adds to it: a parent may have many, and need one of them.
+    pub(crate) fn run_oldest(&mut self, parent: Option<u16>) {
+        let Oldest { interval, last_parent, .. } = self.oldest;
+        let interval_after_branch =
+            Some(interval + if parent == last_parent { TIME_SLICE } else { interval });
+        self.oldest = Oldest {
+            waited: Duration::ZERO,
+            interval,
+            interval_after_branch,
+            last_parent: parent,
+            has_turn: true,
+        };
+        self.line = Line::Spawned;
     }
 
-    /// Where a spawn by the running task goes.
+    /// Where a spawn by the running task goes, and the child's freshness.
     #[inline]
-    pub(crate) fn line_for_spawn(&mut self) -> Line {
-        match &mut self.spawning {
-            Spawning::Fresh(0) | Spawning::Nothing => {}
-            Spawning::Fresh(left) => {
-                *left -= 1;
-                return Line::Fresh;
-            }
-            Spawning::Branch => {
-                (self.spawning, self.oldest_interval) = (Spawning::Nothing, self.oldest_interval * 2);
-            }
+    pub(crate) fn spawn(&mut self, parent: &mut Freshness) -> (Line, Freshness) {
+        if let Some(interval) = self.oldest.interval_after_branch {
+            (self.oldest.interval, self.oldest.interval_after_branch) = (interval, None);
         }
-        Line::Spawned
+        // The children of a crowd are a crowd.
+        if self.line == Line::Backlog {
+            *parent = Freshness::default();
+        }
+        parent.spawn()
     }
 
     /// Whether a task that is woken to run next would start sooner on a thread that must be woken for it.

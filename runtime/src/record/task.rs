@@ -9,7 +9,7 @@ use std::ops::Deref;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{self, AtomicBool, Ordering::*};
+use std::sync::atomic::{self, AtomicBool, AtomicU16, Ordering::*};
 use std::task::Waker;
 use std::{error, fmt, thread};
 
@@ -58,8 +58,9 @@ pub(crate) struct Options {
 pub(crate) struct TaskRecord<B: ?Sized = dyn Body> {
     state: AtomicU8,
     is_started: AtomicBool,
-    /// For its executor: it was spawned by a task, and not from outside.
-    pub is_child: AtomicBool,
+    /// For its executor: what tells its parent from others, and how many of its spawns go ahead of other work.
+    pub parent: AtomicU16,
+    pub freshness: atomic::AtomicU8,
     /// Zero until someone asks, so that spawning shares no counter.
     id: AtomicU64,
     site: Site,
@@ -183,7 +184,8 @@ impl TaskRecord {
         let task = Arc::new(TaskRecord {
             state: 0.into(),
             is_started: false.into(),
-            is_child: false.into(),
+            parent: 0.into(),
+            freshness: 0.into(),
             id: 0.into(),
             site,
             options,

@@ -99,7 +99,8 @@ impl Permits {
             let mut line = self.line.lock();
             line.rearm(key, || waiter.waker());
             let is_first = line.first() == Some(key);
-            let starving = is_first && time::since(*first_since.get_or_insert_with(time::now)) >= PATIENCE;
+            let starving =
+                is_first.then(time::now).is_some_and(|now| now - *first_since.get_or_insert(now) >= PATIENCE);
             (is_first && self.take_or_sleep(count, starving)).then_some(())
         };
         let waited = waiter.in_line(|| self.leave(key), || waiter.until(limit.on(awaited.at(self)), attempt));

@@ -137,8 +137,14 @@ fn tasks_that_yield_finish_beside_an_endless_tree() {
 fn children_start_beneath_an_endless_tree_whether_or_not_their_handles_are_kept() {
     static STARTED: AtomicUsize = AtomicUsize::new(0);
     let load = |load: &Load| {
-        // So that its spawns are no longer fresh.
-        yield_now();
+        // Its first spawns are fresh. This one has each turn begin with an arrival.
+        let stop = load.stop.clone();
+        spawn(move || {
+            while !stop.is_open() {
+                greenroom::sleep(Duration::from_micros(50));
+            }
+        });
+        (0..20).for_each(|_| spawn(|| ()).join().unwrap());
         let start = |_| spawn(|| STARTED.fetch_add(1, SeqCst));
         let kept = Vec::from_iter((0..50).map(start));
         (0..50).map(start).for_each(drop);
@@ -165,6 +171,113 @@ fn a_yield_lets_a_spawned_or_a_woken_task_run_first_wherever_a_turn_ends() {
                 assert!(other.is_finished() || greenroom::stats().handoffs > handoffs || handoffs > 0);
             }
         }
+    });
+}
+
+#[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
+fn a_task_among_endless_sibling_trees_gets_to_stop_them() {
+    for processors in PROCESSORS {
+        in_task(processors, || {
+            let load = Load::default();
+            let sibling = |(index, load): (usize, Load)| {
+                spawn(move || if index == 36 { load.stop.open() } else { load.tree(40) })
+            };
+            join_all(Vec::from_iter(vec![load; 60].into_iter().enumerate().map(sibling)));
+        });
+    }
+}
+
+#[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
+fn a_request_and_its_descendants_pass_computations_that_are_held_back() {
+    let load = |load: &Load| {
+        (0..20).for_each(|_| spawn(|| ()).join().unwrap());
+        join_all(Vec::from_iter(
+            vec![load.stop.clone(); 500].into_iter().map(|stop| spawn(move || stop.spin())),
+        ));
+    };
+    for processors in [1, 2] {
+        bounded(move || {
+            let (runtime, shared) = (runtime(processors), Load::default());
+            let for_task = shared.clone();
+            let task = runtime.spawn(move || load(&for_task));
+            eventually("they are held", || runtime.stats().queues.throttled > 400);
+            // If each had to wait for the limit to rise, there would be hundreds of threads at the end.
+            for _ in 0..100 {
+                runtime
+                    .block_on(|| (0..3).for_each(|_| spawn(|| spawn(|| ()).join().unwrap()).join().unwrap()));
+            }
+            let peak = runtime.stats().threads.peak;
+            shared.stop.open();
+            task.join().unwrap();
+            assert!(peak < 60, "{peak} threads");
+        });
+    }
+}
+
+#[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
+fn computations_that_arrive_one_by_one_do_not_get_a_thread_each() {
+    bounded(|| {
+        let (runtime, stop) = (runtime(2), Latch::default());
+        let arrive = |_| (std::thread::sleep(millis(10)), spawn_held(&runtime, 1, &stop, Latch::spin)).1;
+        let tasks = Vec::from_iter((0..150).flat_map(arrive));
+        let peak = runtime.stats().threads.peak;
+        stop.open();
+        join_all(tasks);
+        assert!(peak < 50, "{peak} threads");
+    });
+}
+
+#[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
+fn a_ticking_task_stays_out_of_the_backlog_that_new_tasks_become() {
+    bounded(|| {
+        let (runtime, load) = (runtime(1), Load::default());
+        let for_ticker = load.clone();
+        let ticker = runtime.spawn(move || {
+            for_ticker.await_done(100);
+            for_ticker.done.load(SeqCst)
+        });
+        await_parked(&runtime, 1);
+        let for_crowd = load.clone();
+        let crowd = spawn_many(&runtime, CROWD, move |_| for_crowd.compute(millis(1)));
+        let done = ticker.join().unwrap();
+        load.stop.open();
+        join_all(crowd);
+        assert!(done < CROWD / 2, "{done} went first");
+    });
+}
+
+#[test]
+#[cfg_attr(thread_per_task, ignore = "needs the M:N scheduler")]
+fn a_deferred_destructor_that_a_thief_runs_may_wait_for_a_task() {
+    static STAGE: AtomicUsize = AtomicUsize::new(0);
+    crate::support::isolated(|| {
+        let (runtime, load) = (runtime(1), Load::default());
+        let (latch, for_task) = (Latch::default(), load.clone());
+        let for_destructor = latch.clone();
+        let guard = crossbeam_epoch::pin();
+        guard.defer(move || {
+            STAGE.store(1, SeqCst);
+            for_destructor.block();
+            STAGE.store(2, SeqCst);
+        });
+        guard.flush();
+        drop(guard);
+        let tasks = runtime.spawn(move || {
+            while !for_task.stop.is_open() {
+                greenroom::scope(|scope| {
+                    (0..2000).for_each(|_| _ = scope.spawn(|| for_task.compute(millis(1) / 50)))
+                });
+            }
+        });
+        eventually("a worker runs the destructor", || STAGE.load(SeqCst) == 1);
+        runtime.block_on(|| latch.open());
+        eventually("it ends", || STAGE.load(SeqCst) == 2);
+        load.stop.open();
+        tasks.join().unwrap();
     });
 }
 

@@ -110,6 +110,7 @@ impl Current<'_> {
     #[inline(always)]
     pub(crate) fn run(&self, task: Claim) {
         self.status().forget_held();
+        self.fiber.has_arrived.store(false, Relaxed);
         self.unwinds.set(0);
         let fate = if self.phase() < Phase::Unwinding { Fate::Run } else { Fate::Drop };
         let begin = |task| {

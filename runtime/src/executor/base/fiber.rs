@@ -16,8 +16,8 @@ use std::io;
 use std::ops::{Deref, Range};
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::task::Wake;
 
 /// An executor, as its fibers see it.
@@ -42,6 +42,8 @@ pub(crate) struct Fiber {
     /// For a task that keeps its thread while it is parked.
     pub(crate) parker: Parker,
     pub(crate) depth: AtomicCell<Depth>,
+    /// It has been woken from outside since its task last spawned.
+    pub(crate) has_arrived: AtomicBool,
     /// While the task stands in a line that others share, this points to a `&mut dyn FnMut()` on its
     /// stack that takes it out.
     pub(crate) withdrawal: AtomicPtr<()>,
@@ -86,6 +88,7 @@ impl Fiber {
             schedule: |_| unreachable!("a task that keeps its thread is never queued"),
             parker: Parker::default(),
             depth: AtomicCell::new(Depth::Unknown),
+            has_arrived: false.into(),
             withdrawal: AtomicPtr::default(),
             memory: 0..0,
             identity: UnsafeCell::new(None),

@@ -6,10 +6,10 @@ use super::processor::Activity;
 use super::scheduler::{Preemption, Scheduler};
 use super::worker::Worker;
 use crate::executor::base::{
-    CallEnd, Executor, Exit, Fiber, Listing, Phase, Registry, Runnable, Snapshot, Switch, TaskStats,
+    CallEnd, Current, Executor, Exit, Fiber, Listing, Phase, Registry, Runnable, Snapshot, Switch, TaskStats,
 };
 use crate::policy::retake::Stuck;
-use crate::policy::{CallSpeed, Line};
+use crate::policy::{CallSpeed, Freshness, Line};
 use crate::record::{Claim, Fate, TaskRecord};
 use crate::time::Timer;
 use greenroom_netpoll::{Critical, Poller};
@@ -29,8 +29,14 @@ impl Executor for Scheduler {
         let refused = Worker::with(|worker| {
             match worker {
                 _ if self.shared.phase() == Phase::Stopped => return Some(task),
-                Some(worker) if worker.runs_task_of(self) => worker.spawn(task),
+                Some(worker) if worker.runs_task_of(self) => {
+                    Current::with(
+                        #[inline(always)]
+                        |parent| worker.spawn(parent.expect("it is running"), task),
+                    );
+                }
                 _ if self.shared.count_outside_spawn(key_of_thread()) => {
+                    task.freshness.store(Freshness::ARRIVAL.0, Relaxed);
                     self.inject(key_of_thread(), Line::Fresh, Runnable::Start(task));
                 }
                 _ => return Some(task),

@@ -16,10 +16,12 @@ mod scheduler;
 mod stackless;
 
 // What a worker does.
+mod enqueue;
 mod handoff;
 mod interface;
 mod search;
 mod steal;
+mod switch;
 mod worker;
 
 // What the monitor does.

@@ -75,9 +75,9 @@ impl Processor {
 }
 
 impl Queued for Runnable {
-    #[inline]
-    fn is_child(&self) -> bool {
-        matches!(self, Self::Start(task) if task.is_child.load(Relaxed))
+    fn parent(&self) -> Option<u16> {
+        let Self::Start(task) = self else { return None };
+        Some(task.parent.load(Relaxed))
     }
 }
 

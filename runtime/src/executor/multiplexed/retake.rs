@@ -8,7 +8,7 @@ use super::scheduler::{Pollers, Scheduler};
 use crate::policy::ComputeLimit;
 use crate::policy::retake::{Probe, Run, Stuck};
 use crate::policy::steal::{self, Load};
-use crate::policy::tuning::{MONITOR_TICK, SLOW_CALL};
+use crate::policy::tuning::{MONITOR_TICK, SLOW_CALL, TIME_SLICE};
 use crate::record::Site;
 use crate::sys::thread::KernelThread;
 use crate::time;
@@ -24,7 +24,6 @@ pub(super) struct Retaker {
     progress: Vec<Progress>,
     /// The workers that have lost their processor unawares.
     stuck: VecDeque<Arc<WorkerHandle>>,
-    computing: usize,
     next_review: Instant,
     limit: ComputeLimit,
     convoy: Convoy,
@@ -69,7 +68,6 @@ impl Retaker {
                 processors
             ],
             stuck: VecDeque::new(),
-            computing: 0,
             next_review: now,
             limit: ComputeLimit::new(processors),
             convoy: Convoy::default(),
@@ -129,7 +127,6 @@ impl Retaker {
     fn apply_limits(&mut self, scheduler: &Scheduler, now: Instant) {
         let computing =
             self.stuck.iter().filter(|worker| worker.stuck.load() == Some(Stuck::Computing)).count();
-        self.computing = computing;
         let hold = self.limit.update(computing, now);
         if hold != scheduler.hold() {
             scheduler.hold.store(hold, Relaxed);
@@ -175,13 +172,10 @@ impl Retaker {
         let seen = &mut self.progress[processor];
         let cpu_time = if suspect.in_slow_call { Duration::ZERO } else { suspect.worker.thread.cpu_time() };
         let cpu_time = cpu_time.saturating_sub(*seen.cpu_baseline.get_or_insert(cpu_time));
-        let run = Run {
-            age: now - seen.run.1,
-            cpu_time,
-            is_in_the_way,
-            follows_a_block,
-            others_compute: self.computing > 0,
-        };
+        let slice =
+            self.limit.time_slice(|| cpu_time >= TIME_SLICE && has_spare_worker(&scheduler.idle.all_lists()));
+        let run =
+            Run { age: now - seen.run.1, has_used_slice: cpu_time >= slice, is_in_the_way, follows_a_block };
         if !run.deserves_a_look() {
             return;
         }
@@ -241,9 +235,5 @@ impl Probe for Kernel<'_> {
         let owners = idle.occupied(0).filter_map(|index| processors[index].state.lock().owner.clone());
         // The holder may have had its turn, and let go, while the others were looked at.
         owners.chain(polling).any(|worker| worker.thread.waits_for_core()) || self.is_runnable() == Some(true)
-    }
-
-    fn has_spare_thread(&mut self) -> bool {
-        has_spare_worker(&self.scheduler.idle.all_lists())
     }
 }

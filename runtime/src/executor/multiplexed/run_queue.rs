@@ -6,7 +6,7 @@
 
 use crate::policy::steal::Load;
 use crate::policy::tuning::RUNS_PER_CLOCK_READING;
-use crate::policy::{Line, Turns};
+use crate::policy::{Freshness, Line, Turns};
 use crate::sys::facade::{AtomicBool, AtomicU64, AtomicUsize, Deque, Stealer};
 use crate::sys::shrink_if_sparse;
 use std::collections::VecDeque;
@@ -20,8 +20,8 @@ const DEQUE_CAPACITY: usize = 64;
 const MAX_STOLEN: usize = 1024;
 
 pub(super) trait Queued {
-    /// Whether it has not started, and was spawned by a task that had a processor.
-    fn is_child(&self) -> bool;
+    /// What tells its parent from others, or `None` if it has started.
+    fn parent(&self) -> Option<u16>;
 }
 
 /// Tasks on their way to another processor.
@@ -142,12 +142,16 @@ impl<T: Queued> RunQueue<T> {
         oldest.into_iter().chain(overflow)
     }
 
-    /// For a spawn by the running task. Returns false if it joins an overflow, which other threads have seen.
+    /// Where a spawn by the running task goes, and the child's freshness.
     #[inline]
-    pub(super) fn push_spawned(&mut self, task: T) -> bool {
-        let line = self.turns.line_for_spawn();
-        self.push(line, task);
-        self.overflows[line as usize].len() < 2
+    pub(super) fn place_spawn(&mut self, parent: &mut Freshness) -> (Line, Freshness) {
+        self.turns.spawn(parent)
+    }
+
+    /// Whether other threads have seen that `line` has tasks, and cannot take them all without the lock.
+    #[inline]
+    pub(super) fn overflows(&self, line: Line) -> bool {
+        !self.overflows[line as usize].is_empty()
     }
 
     /// Moves the newest spawned task to the ready line, if it `is_detached`.
@@ -172,19 +176,13 @@ impl<T: Queued> RunQueue<T> {
     }
 
     #[inline(always)]
-    fn take_next(&mut self) -> Option<T> {
+    pub(super) fn take_next(&mut self) -> Option<T> {
         self.next.take().inspect(|_| self.view.has_next.store(false, Relaxed))
-    }
-
-    /// The usual case of `pop`.
-    #[inline(always)]
-    pub(super) fn pop_next(&mut self) -> Option<T> {
-        self.take_next().inspect(|_| self.turns.run_woken())
     }
 
     #[inline(always)]
     pub(super) fn pop(&mut self, hold: bool) -> Option<T> {
-        if let Some(next) = self.pop_next() {
+        if let Some(next) = self.take_next() {
             return Some(next);
         }
         loop {
@@ -192,7 +190,7 @@ impl<T: Queued> RunQueue<T> {
             if line.is_served(hold)
                 && let Some(task) = self.pop_from(line)
             {
-                self.turns.run_from_line(|| task.is_child());
+                self.turns.run_from_line();
                 return Some(task);
             }
             self.choose_line(hold)?;
@@ -254,10 +252,18 @@ impl<T: Queued> RunQueue<T> {
     pub(super) fn end_turn(&mut self, now: Instant) {
         let (line, runs) = (self.turns.line(), self.runs - self.runs_before_turn);
         if self.turns.end(now, runs, self.len(line)) {
-            self.take_line(line).for_each(|task| self.push(Line::Backlog, task));
+            self.demote(line);
         }
         self.empty_slot();
         self.runs_before_turn = self.runs;
+    }
+
+    /// A crowd is of new tasks or of woken ones. The other kind, which has only come at the wrong time, stays.
+    fn demote(&mut self, line: Line) {
+        let (new, woken): (Vec<_>, Vec<_>) = self.take_line(line).partition(|task| task.parent().is_some());
+        let (crowd, others) = if new.len() > woken.len() { (new, woken) } else { (woken, new) };
+        crowd.into_iter().for_each(|task| self.push(Line::Backlog, task));
+        others.into_iter().for_each(|task| self.push(line, task));
     }
 
     pub(super) fn begin_turn(&mut self, now: Instant, hold: bool) {
@@ -266,9 +272,9 @@ impl<T: Queued> RunQueue<T> {
         self.choose_line(hold);
     }
 
-    /// Whether the oldest spawned task is to have this turn. Fresh work goes first.
+    /// Whether the oldest spawned task is to have this turn.
     pub(super) fn oldest_is_due(&self, hold: bool) -> bool {
-        self.turns.oldest_is_due(hold) && self.turns.line() == Line::Spawned
+        self.turns.oldest_is_due(hold)
     }
 
     /// Gives this turn to the oldest spawned task. Only a thief can reach that end of a deque, so the caller
@@ -277,8 +283,9 @@ impl<T: Queued> RunQueue<T> {
         if stolen.is_empty() {
             self.give_overflow(Line::Spawned, 1, stolen);
         }
-        self.turns.run_oldest();
-        Some(stolen.pop()?.1)
+        let (_, oldest) = stolen.pop()?;
+        self.turns.run_oldest(oldest.parent());
+        Some(oldest)
     }
 
     /// Gives a thief up to `count` from the overflow of a line, oldest first.

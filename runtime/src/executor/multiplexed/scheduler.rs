@@ -126,6 +126,7 @@ impl Scheduler {
     pub(super) fn inject_woken(&self, fiber: Ready) {
         self.shared.counts(fiber.key).wakes.fetch_add(1, SeqCst);
         fiber.status.note_wake_from_outside(time::now_nanos());
+        fiber.has_arrived.store(true, Relaxed);
         self.inject(fiber.key, Line::Fresh, Runnable::Resume(fiber));
     }
 
@@ -159,12 +160,6 @@ impl Scheduler {
     pub(super) fn notify_from(&self, processor: usize) {
         // Pairs with the fences in `notify_if_work_waits` and `has_work`.
         fence(SeqCst);
-        self.summon_for(processor);
-    }
-
-    /// As `notify_from`, for a processor that others have already been told has tasks.
-    #[inline]
-    pub(super) fn summon_for(&self, processor: usize) {
         if !self.processors[processor].is_watched.load(Relaxed)
             && self.idle.wants_searcher()
             && self.has_free_core()

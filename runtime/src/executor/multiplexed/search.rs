@@ -1,6 +1,7 @@
 //! A worker's own loop: what it does between turns, looking for work, and resting when there is none.
 
 use super::idle::{Assignment, Rest, shard_of};
+use super::processor::Activity;
 use super::scheduler::Scheduler;
 use super::steal::Thief;
 use super::worker::Worker;
@@ -12,6 +13,7 @@ use crate::record::contain_panic;
 use crate::record::trace::{self, TraceEvent};
 use crate::sys::thread;
 use crate::time::{self, earlier};
+use std::panic::Location;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -123,8 +125,13 @@ impl<'a> Search<'a> {
         state.queue.begin_turn(now, hold);
         if state.queue.oldest_is_due(hold) {
             drop(state);
-            self.thief.take_oldest(&self.worker.last_processor().view);
-            state = self.worker.last_processor().state.lock();
+            let own = self.worker.last_processor();
+            self.as_thief(|thief| thief.take_oldest(&own.view));
+            let Some(regained) = self.worker.state() else {
+                self.keep_stolen(self.worker.processor.get());
+                return None;
+            };
+            state = regained;
             if let Some(oldest) = state.queue.pop_oldest(&mut self.thief.stolen) {
                 return Some(oldest);
             }
@@ -173,7 +180,7 @@ impl<'a> Search<'a> {
     fn empty_inbox(&self, shard: usize) {
         let retried = self.scheduler.stackless.pop().map(|task| (Line::Ready, Runnable::Start(task)));
         for (line, runnable) in self.scheduler.take_injected(shard).chain(retried) {
-            self.worker.last_processor().state.lock().queue.push(line, runnable);
+            self.worker.queue(line, runnable);
         }
     }
 
@@ -197,18 +204,42 @@ impl<'a> Search<'a> {
         self.keep_stolen(other);
     }
 
+    /// Stealing can run other crates' destructors, which may block or panic. So meanwhile the worker does not count
+    /// as searching, and the monitor may take its processor as it would from a task.
+    #[track_caller]
+    fn as_thief(&mut self, steal: impl FnOnce(&mut Thief<Runnable>)) {
+        let Some(mut state) = self.worker.state() else { return };
+        state.begin_run(Location::caller());
+        drop(state);
+        if self.is_searching {
+            self.scheduler.idle.end_search();
+        }
+        contain_panic(|| steal(&mut self.thief));
+        if self.is_searching {
+            self.scheduler.idle.begin_search();
+        }
+        match self.worker.state() {
+            Some(mut state) => state.activity = Activity::Scheduling,
+            None => self.worker.handle.stuck.store(None),
+        }
+    }
+
     fn take_from(&mut self, victim: usize, share: impl Fn(Line, usize) -> usize) {
-        let victim = &self.scheduler.processors[victim];
-        self.thief.take(&victim.view, self.scheduler.hold(), share, || victim.state.lock());
+        let (victim, hold) = (&self.scheduler.processors[victim], self.scheduler.hold());
+        self.as_thief(|thief| thief.take(&victim.view, hold, share, || victim.state.lock()));
     }
 
     fn keep_stolen(&mut self, victim: usize) {
-        if !self.thief.stolen.is_empty() {
-            trace::note(|| (self.worker.host.thread, TraceEvent::Steal { from: victim }));
-            let mut state = self.worker.last_processor().state.lock();
-            state.steals += self.thief.stolen.len() as u64;
-            state.queue.accept(&mut self.thief.stolen);
+        let (worker, stolen) = (self.worker, &mut self.thief.stolen);
+        if stolen.is_empty() {
+            return;
         }
+        trace::note(|| (worker.host.thread, TraceEvent::Steal { from: victim }));
+        let Some(mut state) = worker.state() else {
+            return stolen.drain(..).for_each(|(line, runnable)| worker.queue(line, runnable));
+        };
+        state.steals += stolen.len() as u64;
+        state.queue.accept(stolen);
     }
 
     fn search(&mut self) -> Option<Runnable> {

@@ -1,6 +1,6 @@
 //! A processor being taken from a call as it returns, or given up as the call begins.
 
-use super::{Rig, task, wait_until_over};
+use super::{Rig, spawn_on, task, wait_until_over};
 use crate::executor::base::{Executor, Runnable};
 use crate::executor::multiplexed::handoff::{begin_call, end_call, take_idle_processor};
 use crate::executor::multiplexed::processor::Activity;
@@ -53,7 +53,7 @@ fn a_retaken_processor_goes_to_the_returning_call_or_to_a_spare_worker() {
         let (rig, (waiting, outcome)) = (Rig::new(1), task(|| ()));
         let (spare, worker) = (rig.resting_worker(0), rig.worker());
         assert!(take_idle_processor(&worker, Location::caller()));
-        worker.spawn(waiting);
+        spawn_on(&worker, waiting);
         let monitor = start_monitor(&rig);
         call(&worker);
         monitor.join();

@@ -15,6 +15,7 @@ use super::search::Search;
 use super::worker::Worker;
 use crate::executor::base::{CallKind, Config, Executor, Role, Runnable};
 use crate::models::{Thread, clock, spawn};
+use crate::policy::Line;
 use crate::policy::tuning::{SHARD_SIZE, WAKE_COST};
 use crate::record::{Claim, Fate, Outcome, TaskRecord};
 use crate::wait::{Limit, Waiter};
@@ -136,4 +137,9 @@ fn wait_until_over(task: &TaskRecord) {
     let waiter = Waiter::current();
     task.watch(waiter.waker());
     waiter.until(Limit::NONE, || task.is_over().then_some(())).unwrap();
+}
+
+/// As a spawn by the task that `worker` runs.
+fn spawn_on(worker: &Worker, task: Claim) {
+    worker.queue_spawned(worker.state(), Line::Spawned, task);
 }

@@ -1,6 +1,6 @@
 //! Workers going to rest, against work arriving. No monitor comes to the rescue.
 
-use super::{Rig, config, task, wait_until_over};
+use super::{Rig, config, spawn_on, task, wait_until_over};
 use crate::executor::base::{Config, Executor, Runnable};
 use crate::executor::multiplexed::handoff::take_idle_processor;
 use crate::executor::multiplexed::steal::Thief;
@@ -44,7 +44,7 @@ fn a_task_behind_a_busy_one_is_stolen() {
     check(3, || {
         let rig = Rig::new(2);
         let (busy, thief) = (rig.busy_worker(0), rig.start_worker(1));
-        run(|task| busy.spawn(task));
+        run(|task| spawn_on(&busy, task));
         rig.stop([thief]);
     });
 }
@@ -80,7 +80,7 @@ fn a_searcher_that_finds_a_task_of_its_own_sees_one_that_was_left_to_it() {
 fn fill_deque(worker: &Worker) {
     let mut state = worker.state().unwrap();
     while !state.queue.view().has_overflow(Line::Spawned) {
-        state.queue.push_spawned(Runnable::Start(task(|| ()).0));
+        state.queue.push(Line::Spawned, Runnable::Start(task(|| ()).0));
     }
     state.queue.give_overflow(Line::Spawned, 1, &mut Vec::new());
 }
@@ -98,8 +98,8 @@ fn spawn_behind_a_full_deque(spawns: usize) {
         (0..full).for_each(|_| thief.take_oldest(&view));
         loom::explore();
     });
-    (1..spawns).for_each(|_| busy.spawn(task(|| ()).0));
-    run(|task| busy.spawn(task));
+    (1..spawns).for_each(|_| spawn_on(&busy, task(|| ()).0));
+    run(|task| spawn_on(&busy, task));
     rig.stop([thief]);
 }
 
@@ -120,7 +120,7 @@ fn a_task_on_a_processor_that_was_empty_and_idle_is_stolen() {
         rig.make_idle(0);
         let (busy, thief) = (rig.worker(), rig.start_worker(1));
         assert!(take_idle_processor(&busy, Location::caller()));
-        run(|task| busy.spawn(task));
+        run(|task| spawn_on(&busy, task));
         rig.stop([thief]);
     });
 }
@@ -131,7 +131,7 @@ fn a_task_on_a_watched_processor_is_found_by_the_watcher() {
         let rig = Rig::new(2);
         let busy = rig.busy_worker(0);
         let watcher = rig.start_worker_after(1, |search| assert!(search.watch(0, TURN)));
-        run(|task| busy.spawn(task));
+        run(|task| spawn_on(&busy, task));
         rig.stop([watcher]);
     });
 }
@@ -140,7 +140,7 @@ fn a_task_on_a_watched_processor_is_found_by_the_watcher() {
 fn hide_for_a_moment(hide: fn(&Worker, &TaskRecord)) {
     let (rig, (task, outcome)) = (Rig::new(2), task(|| ()));
     let busy = rig.busy_worker(0);
-    busy.spawn(task);
+    spawn_on(&busy, task);
     let thief = rig.start_worker(1);
     hide(&busy, outcome.task());
     wait_until_over(outcome.task());

@@ -7,7 +7,7 @@ use super::super::steal::Thief;
 use crate::policy::retake::{Probe, Run, Stuck};
 use crate::policy::steal::{self, Backoff, Load};
 use crate::policy::tuning::{MIGRATION_COST, MONITOR_TICK, SHARD_SIZE, TIME_SLICE, TURN, WAKE_COST};
-use crate::policy::{ComputeLimit, Line};
+use crate::policy::{ComputeLimit, Freshness, Line};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,10 +31,11 @@ pub(super) enum Act<T> {
     Arrive(Duration, T),
 }
 
-struct Entry<T>(T, bool);
+/// A task, and its parent unless it has started.
+struct Entry<T>(T, Option<u16>, Freshness);
 
 impl<T> Queued for Entry<T> {
-    fn is_child(&self) -> bool {
+    fn parent(&self) -> Option<u16> {
         self.1
     }
 }
@@ -90,7 +91,7 @@ pub(super) struct Machine<P: Program> {
     serial: u64,
     events: BTreeMap<Key, Event<P::Task>>,
     /// By the CPU clock at their end, with their processor unless it has been taken.
-    runs: BTreeMap<Key, (P::Task, Option<usize>)>,
+    runs: BTreeMap<Key, (Entry<P::Task>, Option<usize>)>,
     processors: Vec<Processor<P::Task>>,
     inboxes: Vec<Vec<(Line, P::Task)>>,
     thief: Thief<Entry<P::Task>>,
@@ -107,10 +108,6 @@ impl Probe for Computes {
     }
 
     fn may_wait_for_preempted(&mut self) -> bool {
-        false
-    }
-
-    fn has_spare_thread(&mut self) -> bool {
         false
     }
 }
@@ -231,7 +228,7 @@ impl<P: Program> Machine<P> {
         }
     }
 
-    fn stop(&mut self, task: P::Task, processor: Option<usize>) {
+    fn stop(&mut self, Entry(task, _, mut freshness): Entry<P::Task>, processor: Option<usize>) {
         let (now, hold, mut wants_help, mut yielded) = (self.start + self.now, self.hold, false, None);
         for act in self.program.stop(task, self.now) {
             match (act, processor) {
@@ -239,10 +236,15 @@ impl<P: Program> Machine<P> {
                 (Act::Yield(task), None) => self.inject(Line::Backlog, task),
                 (Act::Spawn(task) | Act::Wake(task), None) => self.inject(Line::Fresh, task),
                 (Act::Spawn(task), Some(own)) => {
-                    wants_help |= self.queue(own).push_spawned(Entry(task, true))
+                    let (line, inherited) = self.queue(own).place_spawn(&mut freshness);
+                    let parent = Some(self.serial as u16);
+                    self.queue(own).push(line, Entry(task, parent, inherited));
+                    wants_help = true;
                 }
-                (Act::Wake(task), Some(own)) => wants_help |= self.queue(own).push_woken(Entry(task, false)),
-                (Act::Yield(task), Some(_)) => yielded = Some(Entry(task, false)),
+                (Act::Wake(task), Some(own)) => {
+                    wants_help |= self.queue(own).push_woken(Entry(task, None, Freshness::default()));
+                }
+                (Act::Yield(task), Some(_)) => yielded = Some(Entry(task, None, freshness)),
             }
         }
         let Some(own) = processor else { return };
@@ -258,9 +260,9 @@ impl<P: Program> Machine<P> {
         }
     }
 
-    fn begin_run(&mut self, own: usize, Entry(task, _): Entry<P::Task>) {
+    fn begin_run(&mut self, own: usize, task: Entry<P::Task>) {
         self.queue(own).note_run();
-        let cpu_time = self.program.run(&task, self.now);
+        let cpu_time = self.program.run(&task.0, self.now);
         let key = self.key(self.cpu_clock + cpu_time);
         self.runs.insert(key, (task, Some(own)));
         self.processors[own].state = State::Running(key, self.now, self.cpu_clock);
@@ -287,7 +289,7 @@ impl<P: Program> Machine<P> {
 
     fn empty_inbox(&mut self, own: usize, shard: usize) {
         for (line, task) in std::mem::take(&mut self.inboxes[shard]) {
-            self.queue(own).push(line, Entry(task, false));
+            self.queue(own).push(line, Entry(task, None, Freshness::ARRIVAL));
         }
     }
 
@@ -365,10 +367,9 @@ impl<P: Program> Machine<P> {
             let run = Run {
                 age: self.now - began,
                 // The monitor starts to count at its second look.
-                cpu_time: (self.cpu_clock - cpu_began).saturating_sub(MONITOR_TICK),
+                has_used_slice: self.cpu_clock - cpu_began >= MONITOR_TICK + self.limit.time_slice(|| false),
                 is_in_the_way: !any_idle && *has_work.get_or_insert_with(|| self.has_work()),
                 follows_a_block: false,
-                others_compute: computing > 0,
             };
             if run.deserves_a_look()
                 && run.diagnose(&mut Computes).is_some()
