@@ -220,7 +220,7 @@ impl Detector {
             }
             Dependent::of(fiber)
         };
-        sweep.step(executor.registry(), examine, |found| dependents.extend(found))
+        sweep.step(executor.registry(), examine).map(|found| dependents.extend(found)).is_some()
     }
 
     fn conclude(&mut self, Scan { mut sweep, dependents, overdue, next_deadline }: Scan, now: Instant) {

@@ -19,16 +19,19 @@ pub(crate) struct Sweep {
 }
 
 impl Sweep {
-    /// Hands `act` what `examine`, which must be quick, makes of the next few. False when all are done.
+    /// What `examine`, which must be quick, makes of the next few. `None` when all are done.
     pub(crate) fn step<T>(
         &mut self,
         registry: &Registry,
         examine: impl FnMut(&Arc<Fiber>) -> Option<T>,
-        act: impl FnOnce(Vec<T>),
-    ) -> bool {
+    ) -> Option<Vec<T>> {
         let keys = self.next_key..self.next_key + STEP;
         self.next_key = keys.end;
-        self.timed(|| registry.examine(keys, examine).map(act).is_some())
+        self.timed(|| registry.examine(keys, examine))
+    }
+
+    pub(crate) fn charge(&mut self, time: Duration) {
+        self.spent += time;
     }
 
     /// Counts `work` as part of the sweep.

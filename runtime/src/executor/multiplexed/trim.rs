@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 
 /// In place of a shorter keep-alive.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+/// About what it costs to find nothing to give back. Freeing pages takes far longer, but less than their faults
+/// took the task, and must not put off the next sweep.
+const VAIN_TRIM: Duration = Duration::from_micros(1);
 
 #[derive(Default)]
 pub(super) struct Trimmer {
@@ -25,7 +28,9 @@ impl Trimmer {
         if let Some(sweep) = &mut self.sweep {
             let if_deep =
                 |fiber: &Arc<Fiber>| (fiber.depth.load() != Depth::Trimmed).then(|| Arc::clone(fiber));
-            if sweep.step(&scheduler.registry, if_deep, |fibers| fibers.iter().for_each(trim_or_ask)) {
+            if let Some(fibers) = sweep.step(&scheduler.registry, if_deep) {
+                fibers.iter().for_each(trim_or_ask);
+                sweep.charge(VAIN_TRIM * fibers.len() as u32);
                 return Some(now);
             }
             self.rested = self.sweep.take().map(|sweep| sweep.rested());
