@@ -343,7 +343,7 @@ impl<T> View<T> {
         Load { runs: self.runs.load(Relaxed), queued, has_next: self.has_next.load(Relaxed) }
     }
 
-    /// Takes up to `count` of the oldest in a line, by way of `scratch`. Returns how many.
+    /// Takes up to `count` of the oldest in a line, oldest first, by way of `scratch`. Returns how many.
     ///
     /// It pins crossbeam's epoch, which can run other crates' destructors. So call it under a worker's own
     /// identity, and with no lock held.
@@ -357,6 +357,10 @@ impl<T> View<T> {
         while self.stealers[line as usize].steal_batch_with_limit(scratch, count).is_retry() {}
         let before = stolen.len();
         stolen.extend(iter::from_fn(|| Some((line, scratch.pop()?))));
+        // A batch keeps the order in which its owner would have popped it.
+        if line == Line::Spawned {
+            stolen[before..].reverse();
+        }
         stolen.len() - before
     }
 }

@@ -39,3 +39,43 @@ impl<T: Queued> Thief<T> {
         own.steal(Line::Spawned, 1, &self.scratch, &mut self.stolen);
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use std::cell::RefCell;
+
+    impl Queued for usize {
+        fn parent(&self) -> Option<u16> {
+            None
+        }
+    }
+
+    impl AsMut<Self> for RunQueue<usize> {
+        fn as_mut(&mut self) -> &mut Self {
+            self
+        }
+    }
+
+    #[test]
+    fn a_theft_loses_nothing_and_both_sides_keep_their_order() {
+        for (line, count) in
+            Line::ALL.into_iter().flat_map(|line| [1, 2, 9, 64, 65, 500].map(|count| (line, count)))
+        {
+            let [victim, own] = [(); 2].map(|()| RefCell::new(RunQueue::new(crate::time::now())));
+            (0..count).for_each(|task| victim.borrow_mut().push(line, task));
+            let (view, mut thief) = (victim.borrow().view().clone(), Thief::new());
+            thief.take(&view, false, |_, theirs| crate::policy::steal::half(theirs), || victim.borrow_mut());
+            own.borrow_mut().accept(&mut thief.stolen);
+            let [left, stolen] = [victim, own].map(|queue| {
+                let mut tasks = Vec::from_iter(std::iter::from_fn(|| queue.borrow_mut().pop(false)));
+                if line == Line::Spawned {
+                    tasks.reverse();
+                }
+                tasks
+            });
+            assert!(left.is_sorted() && stolen.is_sorted(), "{line:?}: {left:?} and {stolen:?}");
+            assert_eq!((stolen[0], stolen.len(), left.len()), (0, count.div_ceil(2), count / 2));
+        }
+    }
+}
