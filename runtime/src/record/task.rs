@@ -133,6 +133,8 @@ impl<F: FnOnce() -> T + Send, E: FnOnce(bool) + Send, T: Send> Body for Slot<F, 
         // The result's destructor was user code too.
         run_clean_up(clean_up);
         epilogue(failed);
+        // Around a tail call here LLVM leaves the unwind table wrong for two instructions, where a profiler may stop.
+        std::hint::black_box(());
     }
 }
 
