@@ -19,8 +19,9 @@ pub(crate) const TIME_SLICE: Duration = Duration::from_millis(2);
 pub(crate) const MAX_AGE: Duration = TIME_SLICE.saturating_mul(8);
 
 /// How many spawns of a task that has arrived from outside count as arrivals too. It covers an accept loop and a
-/// request's fan-out. With what its children inherit, that is at most 118 tasks, four generations deep.
-pub(crate) const FRESH_SPAWNS: u8 = 16;
+/// request's fan-out, and later arrivals wait for them. With what its children inherit, that is at most 22 tasks,
+/// three generations deep.
+pub(crate) const FRESH_SPAWNS: u8 = 8;
 
 /// Calls that a task may make without waiting before it lets others run. Yielding then costs under 1 ns a call.
 pub(crate) const BUDGET: u8 = 128;

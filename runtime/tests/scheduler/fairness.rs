@@ -181,7 +181,7 @@ fn a_task_among_endless_sibling_trees_gets_to_stop_them() {
         in_task(processors, || {
             let load = Load::default();
             let sibling = |(index, load): (usize, Load)| {
-                spawn(move || if index == 36 { load.stop.open() } else { load.tree(40) })
+                spawn(move || if index == 28 { load.stop.open() } else { load.tree(40) })
             };
             let siblings = Vec::from_iter(vec![load.clone(); 60].into_iter().enumerate().map(sibling));
             // If the kernel stalled this task, its later children lie above whole trees, and are not the oldest.
