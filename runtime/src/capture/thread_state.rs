@@ -1,5 +1,5 @@
 //! The calls that change what the kernel keeps for a thread. The worker is told first, so that it runs no
-//! other task until the change is undone: see `scheduler/altered.rs`.
+//! other task until the change is undone: see `executor/base/altered.rs`.
 
 use crate::executor::{Aspect, note_alteration};
 use crate::identity::as_carrier;

@@ -8,12 +8,12 @@
 //! | 1. pushes it | 1. lowers `searching`, or raises `idle` |
 //! | 2. reads both counts, and summons a worker if one is wanted | 2. looks at the queues, and summons one (often itself) if any has work |
 //!
-//! One of them must see the other's first step: the fence in `Scheduler::notify` pairs with the one in
-//! `Scheduler::has_work`. Both pass over a processor that is **watched**. A searcher has found its tasks not worth
-//! moving, and sleeps for a moment; then it searches again, and so takes the second side.
+//! One of them must see the other's first step: the fences in `Scheduler::notify` and `notify_from` pair with the
+//! one in `notify_if_work_waits`. Both pass over a processor that is **watched**. A searcher has found its tasks not
+//! worth moving, and sleeps for a moment; then it searches again, and so takes the second side.
 //!
-//! Two things are left to the monitor, which is awake whenever a processor is busy: a woken task in the
-//! slot behind one that runs long, and a poller that nobody waits in.
+//! Three things are left to the monitor, which is awake whenever a processor is busy: a woken task in the slot
+//! behind one that runs long, a poller that nobody waits in, and a busy processor's tasks while no core is free.
 
 use crate::policy::retake::Stuck;
 use crate::policy::tuning::SHARD_SIZE;
