@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 const PATIENCE: Duration = Duration::from_millis(10);
 /// How soon to look again at a slow retirement, or to retry one that got no thread.
 const RETRY: Duration = Duration::from_millis(20);
+/// A runtime that is idle between requests would otherwise go to the shared pool for each.
+const COLLECTION_INTERVAL: Duration = Duration::from_millis(100);
 /// After this many retirements, `malloc` holds enough freed memory to be asked for it.
 const WORTH_TRIMMING: usize = 1000;
 
@@ -21,6 +23,7 @@ pub(super) struct Reclaimer {
     /// With the time that it began. One at a time, since the cap keeps room for only one.
     retirement: Option<(Retirement, Instant)>,
     retired_since_trim: usize,
+    last_collection: Option<Instant>,
     last_shrink: Option<Instant>,
 }
 
@@ -30,12 +33,7 @@ impl Reclaimer {
     pub(super) fn work(&mut self, scheduler: &Scheduler, quiet: bool, deadline: Instant) -> Option<Instant> {
         let stopped = scheduler.shared.phase() == Phase::Stopped;
         let keep_alive = if stopped { Duration::ZERO } else { scheduler.shared.config.keep_alive };
-        if quiet {
-            for processor in &scheduler.processors {
-                let spares = mem::take(&mut processor.state.lock().spares);
-                scheduler.pool.put(spares);
-            }
-        }
+        let next_collection = quiet.then(|| self.collect_spares(scheduler, keep_alive)).flatten();
         // An idle runtime gets here too, since its last stack is retired a keep-alive after the last burst.
         if self.last_shrink.is_none_or(|last| time::since(last) >= keep_alive) {
             self.last_shrink = Some(time::now());
@@ -46,7 +44,23 @@ impl Reclaimer {
         }
         let next_worker = dismiss_workers(scheduler, keep_alive);
         let next_fiber = self.retire_fibers(scheduler, keep_alive, deadline);
-        next_worker.into_iter().chain(next_fiber).min()
+        [next_collection, next_worker, next_fiber].into_iter().flatten().min()
+    }
+
+    /// Moves the processors' spare fibers to the pool, or else returns when to.
+    fn collect_spares(&mut self, scheduler: &Scheduler, keep_alive: Duration) -> Option<Instant> {
+        let (now, interval) = (time::now(), keep_alive.min(COLLECTION_INTERVAL));
+        if let Some(due) = self.last_collection.map(|last| last + interval).filter(|&due| now < due) {
+            return Some(due);
+        }
+        for processor in &scheduler.processors {
+            let spares = mem::take(&mut processor.state.lock().spares);
+            if !spares.is_empty() {
+                self.last_collection = Some(now);
+                scheduler.pool.put(spares);
+            }
+        }
+        None
     }
 
     pub(super) fn is_done(&self, scheduler: &Scheduler) -> bool {

@@ -123,6 +123,7 @@ impl<'a> Search<'a> {
     fn begin_turn(&mut self, now: Instant) -> Option<Runnable> {
         let (mut state, hold) = (self.worker.state()?, self.scheduler.hold());
         state.queue.begin_turn(now, hold);
+        let mut oldest = None;
         if state.queue.oldest_is_due(hold) {
             drop(state);
             let own = self.worker.last_processor();
@@ -132,11 +133,9 @@ impl<'a> Search<'a> {
                 return None;
             };
             state = regained;
-            if let Some(oldest) = state.queue.pop_oldest(&mut self.thief.stolen) {
-                return Some(oldest);
-            }
+            oldest = state.queue.pop_oldest(&mut self.thief.stolen);
         }
-        let runnable = state.queue.pop(hold)?;
+        let runnable = oldest.or_else(|| state.queue.pop(hold))?;
         let wants_help = !self.is_searching && state.queue.waiting(hold) > 0;
         drop(state);
         // Those that have just been collected, or have moved between lines, have called nobody.
