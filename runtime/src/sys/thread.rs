@@ -70,14 +70,17 @@ pub(crate) fn own_guard() -> std::ops::Range<usize> {
 /// An upper bound on what the C library takes from a thread's stack for its thread-locals: their
 /// size, and as much again to align them.
 pub(crate) fn static_tls_bytes() -> usize {
+    /// For a static program, which cannot ask.
+    const USUAL_BYTES: usize = 8 << 10;
     static BYTES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
         // SAFETY: the name ends in a zero byte.
         let symbol = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr()) };
         // SAFETY: this is the function's type in every glibc.
         let minimum: Option<extern "C" fn(&libc::pthread_attr_t) -> usize> =
             unsafe { mem::transmute(symbol) };
-        minimum
-            .map_or(0, |minimum| minimum(&Attributes::detached().0).saturating_sub(libc::PTHREAD_STACK_MIN))
+        minimum.map_or(USUAL_BYTES, |minimum| {
+            minimum(&Attributes::detached().0).saturating_sub(libc::PTHREAD_STACK_MIN)
+        })
     });
     2 * *BYTES
 }

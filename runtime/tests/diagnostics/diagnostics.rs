@@ -262,7 +262,8 @@ fn the_trace_line_comes_at_each_interval_even_when_idle() {
     let stderr = String::from_utf8_lossy(&output.stderr);
     let lines: Vec<_> = stderr.lines().filter(|line| line.contains("SCHED ")).collect();
     assert!(lines.len() >= 3, "{stderr}");
-    assert!(lines.last().unwrap().contains("processors=3 (idle=3) threads=4 "), "{stderr}");
+    let idle = format!("processors=3 (idle=3) threads={} ", support::platform::idle_threads(3));
+    assert!(lines.last().unwrap().contains(&idle), "{stderr}");
     let millis = |line: &&str| {
         line.split_once("SCHED ").unwrap().1.split_once("ms").unwrap().0.parse::<usize>().unwrap()
     };

@@ -301,7 +301,10 @@ fn the_runtime_and_its_diagnostics_run_under_systemds_usual_filter() {
         latch.open();
         join_all(held);
         unpark_all(parked);
-        eventually("all is given back", || runtime.stats().stacks == 0 && runtime.stats().threads.total == 3);
+        let idle = support::platform::idle_threads(2);
+        eventually("all is given back", || {
+            runtime.stats().stacks == 0 && runtime.stats().threads.total == idle
+        });
         greenroom::spawn(|| ()).join().unwrap();
     });
 }

@@ -144,7 +144,10 @@ fn spare_threads_leave_and_a_burst_that_races_with_them_completes() {
             meet_in_the_kernel(&runtime, 40, WAYS[round % 2]);
             thread::sleep(millis(pause));
         }
-        eventually("the threads leave", || threads() == others + 3 && runtime.stats().threads.total == 3);
+        let idle = support::platform::idle_threads(2);
+        eventually("the threads leave", || {
+            threads() == others + idle && runtime.stats().threads.total == idle
+        });
         meet_in_the_kernel(&runtime, 40, WAYS[0]);
     });
 }

@@ -9,11 +9,11 @@ use support::{bounded, eventually, in_task, isolated, millis, runtime};
 
 #[test]
 fn a_new_runtime_has_a_worker_for_each_processor_and_nothing_else() {
-    let runtime = runtime(3);
-    eventually("the workers rest", || runtime.stats().threads.idle == 3);
+    let (runtime, threads) = (runtime(3), support::platform::idle_threads(3));
+    eventually("the workers rest", || runtime.stats().threads.idle == threads - 1);
     let stats = runtime.stats();
     assert_eq!((stats.processors, stats.idle_processors, stats.queues.local), (3, 3, vec![0; 3]));
-    assert_eq!((stats.threads.total, stats.threads.monitor, stats.threads.peak), (4, 1, 4));
+    assert_eq!((stats.threads.total, stats.threads.monitor, stats.threads.peak), (threads, 1, threads));
     assert_eq!((stats.tasks, stats.stacks, stats.steals, stats.handoffs), (Default::default(), 0, 0, 0));
 }
 

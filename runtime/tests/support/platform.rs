@@ -52,3 +52,8 @@ pub fn this_program() -> Command {
     command.arg(program);
     command
 }
+
+/// The threads of an idle runtime, the monitor among them.
+pub fn idle_threads(processors: usize) -> usize {
+    1 + if has_thread_per_task() { 1 } else { processors }
+}
