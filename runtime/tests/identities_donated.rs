@@ -7,7 +7,8 @@ mod support;
 use std::cell::Cell;
 
 /// A copy keeps only a page's alignment, so this rules copying out for the whole program.
-#[repr(align(8192))]
+// Static glibc crashes before `main` on such a thread-local, and has no identities anyway.
+#[cfg_attr(not(target_feature = "crt-static"), repr(align(8192)))]
 struct Aligned(Cell<u8>);
 
 thread_local! {

@@ -61,6 +61,10 @@ fn read_unless_stream(path: &Path) -> io::Result<Found> {
         Ok(length @ 1..PAGE) => return Ok(Found::Bytes(page[..length].to_vec())),
         Ok(_) => {}
         Err(error) if error.raw_os_error() == Some(libc::ESPIPE) => return Ok(Found::Stream(file)),
+        // An emulator or a sandbox may refuse the call before it looks at the file.
+        Err(_) if (&file).stream_position().is_err_and(|error| error.kind() == ErrorKind::NotSeekable) => {
+            return Ok(Found::Stream(file));
+        }
         Err(_) => {
             let length = fill(&file, &mut page)?;
             if length < PAGE {

@@ -148,7 +148,8 @@ fn no_operation_takes_a_runtime_wide_lock_or_visits_every_processor() {
                 "{name}, {processors} processors: {locks:.3} runtime-wide locks, {writes:.2} runtime-wide atomic \
                  writes, {visited} processors visited"
             );
-            assert!(locks < 0.1 && (1..=32).contains(&visited));
+            // Spare stacks go round the pool ten times a second, so a slow run has more locks for each operation.
+            assert!(locks < 0.5 && (1..=32).contains(&visited));
         }
         scheduler.shared.begin_shutdown(Duration::ZERO);
     }
